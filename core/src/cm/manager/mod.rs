@@ -1,0 +1,227 @@
+//! The tables of listeners and connections: the caller's calls, timers and outgoing messages.
+
+mod dispatch;
+
+use super::exchange::PrivateData;
+use super::{ConnectionEvent, Effect, End, Exchange, RejectReason, Side, State, Target};
+use crate::random::Random;
+use crate::storage::{ConnectionSlot, ListenerSlot, Storage};
+use crate::table::{Entry, Index, Queue, Table};
+use crate::wire::cm::Message;
+use crate::wire::{Route, Service};
+use crate::{Connection, Error, Instant, Listener, Qp, Resource, RnrTimer};
+
+/// The state of one listener.
+#[derive(Clone, Hash)]
+pub struct Port {
+    number: u16,
+    backlog: u32,
+}
+
+impl Entry for Port {
+    const RESOURCE: Resource = Resource::Listener;
+}
+
+pub(crate) struct Manager<S: Storage> {
+    pub listeners: Table<S, Port>,
+    pub connections: Table<S, Exchange>,
+    /// Answers that belong to no connection. If one does not fit, the peer will ask again.
+    strays: heapless::Vec<dispatch::Stray, 8>,
+    pub guid: u64,
+}
+
+impl<S: Storage> Manager<S> {
+    pub fn new(
+        listeners: S::Slice<ListenerSlot>,
+        connections: S::Slice<ConnectionSlot>,
+        guid: u64,
+    ) -> Self {
+        Self {
+            listeners: Table::new(listeners),
+            connections: Table::new(connections),
+            strays: heapless::Vec::new(),
+            guid,
+        }
+    }
+
+    pub fn listen(
+        &mut self,
+        random: &mut Random,
+        number: u16,
+        backlog: u32,
+    ) -> Result<Listener, Error> {
+        if self.listeners.position(|port| port.number == number).is_some() {
+            return Err(Error::InUse(Resource::Listener));
+        }
+        Ok(Listener(self.listeners.insert(random, |_| Port { number, backlog })?.0))
+    }
+
+    /// Stops listening, and rejects the requests that the caller has not heard of.
+    pub fn unlisten(&mut self, now: Instant, listener: Listener) -> Result<(), Error> {
+        self.listeners.remove(self.listeners.resolve(listener.0)?);
+        let orphan =
+            |c: &Exchange| c.listener == Some(listener) && c.is_unannounced() && !c.released;
+        while let Some(index) = self.connections.position(orphan) {
+            self.release(now, index);
+        }
+        Ok(())
+    }
+
+    /// Adds a connection. One that merely lingers makes way if the table is full.
+    fn insert(&mut self, random: &mut Random, mut exchange: Exchange) -> Result<Index, Error> {
+        if self.connections.is_full()
+            && let Some(lingering) =
+                self.connections.position(|c| c.released && c.outgoing.is_none())
+        {
+            self.connections.remove(lingering);
+        }
+        exchange.own.guid = self.guid;
+        let inserted = self.connections.insert(random, |handle| {
+            exchange.own.id = handle.id;
+            exchange
+        });
+        inserted.map(|(_, index)| index)
+    }
+
+    pub fn connect(
+        &mut self,
+        now: Instant,
+        random: &mut Random,
+        (qp, service): (Qp, Service),
+        target: &Target,
+        (own, min_rnr_timer): (Side, RnrTimer),
+    ) -> Result<Connection, Error> {
+        let mut exchange = Exchange::new(*target, service, None, now);
+        (exchange.qp, exchange.own, exchange.min_rnr_timer) = (Some(qp), own, min_rnr_timer);
+        exchange.transaction = random.u64();
+        exchange.source_port = random.u32() as u16 | 0xC000;
+        let index = self.insert(random, exchange)?;
+        self.update(now, index, |_| {});
+        Ok(Connection(self.connections.handle(index)))
+    }
+
+    /// Finds a connection that the caller still holds.
+    pub fn resolve(&self, connection: Connection) -> Result<(Index, &Exchange), Error> {
+        let index = self.connections.resolve(connection.0)?;
+        let exchange = self.connections.get(index).filter(|exchange| !exchange.released);
+        Ok((index, exchange.ok_or(Error::Stale(Resource::Connection))?))
+    }
+
+    /// Finds a request that waits for the caller's answer.
+    pub fn request(&self, connection: Connection) -> Result<(Index, &Exchange), Error> {
+        match self.resolve(connection)? {
+            found @ (_, Exchange { state: State::Requested, .. }) => Ok(found),
+            (_, exchange) => Err(Error::ConnectionState(exchange.state)),
+        }
+    }
+
+    pub fn accept(
+        &mut self,
+        now: Instant,
+        index: Index,
+        qp: Qp,
+        (own, min_rnr_timer): (Side, RnrTimer),
+    ) {
+        self.update(now, index, |exchange| {
+            exchange.min_rnr_timer = min_rnr_timer;
+            exchange.accept(qp, own);
+        });
+    }
+
+    pub fn reject(&mut self, now: Instant, index: Index, data: &[u8]) {
+        let data = PrivateData::from_slice(data).unwrap_or_default();
+        self.update(now, index, |exchange| {
+            exchange.reject(End::Local, RejectReason::CONSUMER, data)
+        });
+    }
+
+    pub fn disconnect(&mut self, now: Instant, index: Index) {
+        self.update(now, index, |exchange| exchange.disconnect(End::Local));
+    }
+
+    pub fn release(&mut self, now: Instant, index: Index) {
+        self.update(now, index, |exchange| {
+            exchange.disconnect(End::Local);
+            exchange.released = true;
+        });
+    }
+
+    pub fn on_traffic(&mut self, now: Instant, connection: Connection) {
+        if let Ok(index) = self.connections.resolve(connection.0) {
+            self.update(now, index, Exchange::on_ready);
+        }
+    }
+
+    /// Changes a connection, and then schedules whatever it has to do.
+    fn update(&mut self, now: Instant, index: Index, change: impl FnOnce(&mut Exchange)) {
+        if let Some(exchange) = self.connections.get_mut(index) {
+            change(exchange);
+        }
+        self.schedule(now, index);
+    }
+
+    fn schedule(&mut self, now: Instant, index: Index) {
+        let Some(exchange) = self.connections.get_mut(index) else { return };
+        if exchange.released && exchange.state == State::Closed && exchange.outgoing.is_none() {
+            // Time-wait: a late copy of the request must not look like a new one.
+            exchange.deadline.get_or_insert(now.after(exchange.target.cm_timeout.nanos() << 1));
+        }
+        let deadline = exchange.deadline;
+        let queues = [
+            (Queue::Ready, exchange.outgoing.is_some()),
+            (Queue::Events, exchange.has_event()),
+            (Queue::Waiting, exchange.effect.is_some()),
+        ];
+        for (queue, _) in queues.into_iter().filter(|(_, due)| *due) {
+            self.connections.enqueue(queue, index);
+        }
+        self.connections.set_timer(index, deadline);
+    }
+
+    pub fn run_timers(&mut self, now: Instant) {
+        while let Some(index) = self.connections.expire(now) {
+            if self.connections.get(index).is_some_and(|c| c.state == State::Closed) {
+                self.connections.remove(index);
+            } else {
+                self.update(now, index, |exchange| exchange.on_timer(now));
+            }
+        }
+    }
+
+    /// The next thing to be done to a queue pair, with the connection that wants it.
+    pub fn next_effect(&mut self) -> Option<(Index, Qp, Effect)> {
+        loop {
+            let index = self.connections.dequeue(Queue::Waiting)?;
+            if let Some(exchange) = self.connections.get_mut(index)
+                && let Some((effect, qp)) = exchange.effect.take().zip(exchange.qp)
+            {
+                return Some((index, qp, effect));
+            }
+        }
+    }
+
+    /// The queue pair whose connection's message is next, if that says goodbye.
+    pub fn closing_qp(&mut self) -> Option<Qp> {
+        let index = self.connections.front(Queue::Ready)?;
+        let exchange = self.connections.get(index)?;
+        exchange.qp.filter(|_| matches!(exchange.state, State::Disconnecting | State::Closed))
+    }
+
+    pub fn next_message(&mut self, now: Instant) -> Option<(Route, Message)> {
+        while let Some(index) = self.connections.dequeue(Queue::Ready) {
+            if let Some(exchange) = self.connections.get(index)
+                && let Some(outgoing) = exchange.outgoing
+            {
+                let due = (exchange.target.route, exchange.message(outgoing));
+                self.update(now, index, |exchange| exchange.on_sent(now));
+                return Some(due);
+            }
+        }
+        self.strays.pop().map(|stray| stray.message(self.guid))
+    }
+
+    pub fn next_event(&mut self) -> Option<(Connection, ConnectionEvent)> {
+        self.connections
+            .next_event(|handle, exchange| Some((Connection(handle), exchange.take_event()?)))
+    }
+}

@@ -1,0 +1,121 @@
+//! Completion queues.
+
+use crate::bytes::ring_index;
+use crate::storage::{Storage, capacity};
+use crate::table::{Entry, Users};
+use crate::{Completion, Cq, Event, Resource, Status};
+use core::mem::take;
+
+/// Room for one entry of a completion queue.
+#[derive(Clone, Copy, Debug, Default, Hash)]
+pub struct CompletionSlot(Option<Completion>);
+
+/// What happens when a completion finds its queue full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Overflow {
+    /// The queue pair keeps the completion until there is room, and meanwhile answers further
+    /// messages with RNR NAKs. Nothing is lost.
+    #[default]
+    Wait,
+    /// As on a card: [`Event::CqOverflow`] is raised, this and later completions are lost, and
+    /// each queue pair that loses one fails.
+    Fail,
+}
+
+/// Which completion raises [`Event::Completion`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Notify {
+    /// The next solicited receive or failure.
+    Solicited,
+    /// The next of any kind.
+    Any,
+}
+
+/// Why a completion was not queued.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Unqueued {
+    Later,
+    Lost,
+}
+
+/// The state of one completion queue.
+pub struct CompletionQueue<S: Storage> {
+    pub(crate) slots: S::Slice<CompletionSlot>,
+    pub(crate) users: Users,
+    head: usize,
+    len: usize,
+    overflow: Overflow,
+    broken: bool,
+    /// A queue pair waits for room.
+    starved: bool,
+    armed: Option<Notify>,
+    notified: bool,
+    overflowed: bool,
+}
+
+impl<S: Storage> Entry for CompletionQueue<S> {
+    const RESOURCE: Resource = Resource::Cq;
+}
+
+impl<S: Storage> CompletionQueue<S> {
+    pub(crate) fn new(slots: S::Slice<CompletionSlot>, overflow: Overflow) -> Self {
+        Self {
+            slots,
+            users: Users::default(),
+            head: 0,
+            len: 0,
+            overflow,
+            broken: false,
+            starved: false,
+            armed: None,
+            notified: false,
+            overflowed: false,
+        }
+    }
+
+    pub(crate) fn push(&mut self, completion: &Completion) -> Result<(), Unqueued> {
+        let capacity = capacity(&self.slots);
+        if self.len >= capacity && self.overflow == Overflow::Wait {
+            self.starved = true;
+            return Err(Unqueued::Later);
+        }
+        if self.len >= capacity || self.broken {
+            self.overflowed |= !self.broken;
+            self.broken = true;
+            return Err(Unqueued::Lost);
+        }
+        let slot = self.slots.get_mut(ring_index(self.head, self.len, capacity));
+        *slot.ok_or(Unqueued::Lost)? = CompletionSlot(Some(*completion));
+        self.len = self.len.wrapping_add(1);
+        let urgent = completion.solicited || completion.status != Status::Success;
+        self.notified |= self.armed.take_if(|armed| urgent || *armed == Notify::Any).is_some();
+        Ok(())
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<Completion> {
+        self.len = self.len.checked_sub(1)?;
+        let completion = self.slots.get_mut(self.head)?.0.take();
+        self.head = ring_index(self.head, 1, capacity(&self.slots));
+        completion
+    }
+
+    /// Whether a queue pair has found it full since this was last asked.
+    pub(crate) fn take_starved(&mut self) -> bool {
+        take(&mut self.starved)
+    }
+
+    pub(crate) fn arm(&mut self, notify: Notify) {
+        self.armed = self.armed.max(Some(notify));
+    }
+
+    pub(crate) fn has_event(&self) -> bool {
+        self.notified || self.overflowed
+    }
+
+    pub(crate) fn take_event(&mut self, cq: Cq) -> Option<Event> {
+        if take(&mut self.notified) {
+            return Some(Event::Completion(cq));
+        }
+        take(&mut self.overflowed).then_some(Event::CqOverflow(cq))
+    }
+}

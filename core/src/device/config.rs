@@ -1,0 +1,89 @@
+//! What a device is made from.
+
+use super::Usage;
+use crate::Mtu;
+use crate::storage::*;
+use crate::wire::{UDP_PORT, icrc};
+
+/// A device's settings.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct DeviceConfig {
+    /// The secret from which keys, first PSNs, queue pair numbers and connection IDs are drawn.
+    /// They are all that keeps an off-path sender out, so it must be random and new at each start.
+    pub seed: [u8; 16],
+    /// The largest path MTU that the link carries: see [`Mtu::for_link`].
+    pub mtu: Mtu,
+    /// The UDP port that the host sends from and receives on. Only our own devices can answer
+    /// another than 4791.
+    pub udp_port: u16,
+    /// The CRC routine.
+    pub crc: icrc::Crc32,
+    /// The most bytes that one queue pair has unacknowledged.
+    pub window_bytes: u32,
+    /// Whether to resend the oldest packet when its ACK is overdue by the measured round trip,
+    /// without waiting for the ACK timeout. That spends no retry, and never cuts an RNR wait short.
+    pub early_resend: bool,
+}
+
+impl DeviceConfig {
+    /// Port 4791, the portable CRC, a window of up to 1 MiB, and early resends.
+    pub const fn new(seed: [u8; 16], mtu: Mtu) -> Self {
+        Self {
+            seed,
+            mtu,
+            udp_port: UDP_PORT,
+            crc: icrc::portable,
+            window_bytes: 1 << 20,
+            early_resend: true,
+        }
+    }
+}
+
+/// The slices of a device's tables. Their lengths are its limits, and any may be empty.
+pub struct DeviceStorage<S: Storage> {
+    /// Protection domains.
+    pub pds: S::Slice<PdSlot>,
+    /// Memory regions and windows.
+    pub keys: S::Slice<KeySlot>,
+    /// Completion queues.
+    pub cqs: S::Slice<CqSlot<S>>,
+    /// Shared receive queues.
+    pub srqs: S::Slice<SrqSlot<S>>,
+    /// Queue pairs.
+    pub qps: S::Slice<QpSlot<S>>,
+    /// Listeners.
+    pub listeners: S::Slice<ListenerSlot>,
+    /// Connections.
+    pub connections: S::Slice<ConnectionSlot>,
+}
+
+impl<S: Allocate> DeviceStorage<S> {
+    /// Tables with room for this many of each object.
+    pub fn allocate(most: &Usage) -> Self {
+        Self {
+            pds: S::allocate(most.pds),
+            keys: S::allocate(most.keys),
+            cqs: S::allocate(most.cqs),
+            srqs: S::allocate(most.srqs),
+            qps: S::allocate(most.qps),
+            listeners: S::allocate(most.listeners),
+            connections: S::allocate(most.connections),
+        }
+    }
+}
+
+impl Usage {
+    /// The same number of every object.
+    pub const fn each(count: usize) -> Self {
+        Self {
+            pds: count,
+            keys: count,
+            cqs: count,
+            srqs: count,
+            qps: count,
+            listeners: count,
+            connections: count,
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The connection manager's calls, and its effects on queue pairs.
+
+use super::Device;
+use crate::cm::{self, Effect, Offer, Side, Target};
+use crate::error::require;
+use crate::qp::{Attributes, Failure, State};
+use crate::storage::Storage;
+use crate::table::Index;
+use crate::wire::Service;
+use crate::{Connection, Error, Listener, Psn, Qp, Resource, RnrTimer};
+
+impl<S: Storage> Device<S> {
+    /// Takes requests for `port`, on every address. Beyond `backlog` unanswered ones it rejects.
+    pub fn listen(&mut self, port: u16, backlog: u32) -> Result<Listener, Error> {
+        require(port != 0, "port", "0 is not a port")?;
+        require(backlog != 0, "backlog", "at least 1")?;
+        self.cm.listen(&mut self.random, port, backlog)
+    }
+
+    /// Stops listening. Connections that have been reported are not affected.
+    pub fn unlisten(&mut self, listener: Listener) -> Result<(), Error> {
+        self.cm.unlisten(self.shared.now, listener)
+    }
+
+    /// Asks a listener to connect to `qp`, which must be in INIT.
+    pub fn connect(
+        &mut self,
+        qp: Qp,
+        target: &Target,
+        offer: &Offer<'_>,
+    ) -> Result<Connection, Error> {
+        require(target.cm_retries <= 15, "cm_retries", "at most 15")?;
+        let (service, side) = self.offer(qp, target, offer, cm::MAX_CONNECT_DATA)?;
+        let connection =
+            self.cm.connect(self.shared.now, &mut self.random, (qp, service), target, side)?;
+        self.qps.lookup_mut(qp.0)?.1.common.connection = Some(connection);
+        Ok(connection)
+    }
+
+    /// Accepts a request with `qp`, which must be in INIT and is in RTS on return. The peer may
+    /// send before [`cm::ConnectionEvent::Established`], so post receives first.
+    pub fn accept(
+        &mut self,
+        connection: Connection,
+        qp: Qp,
+        offer: &Offer<'_>,
+    ) -> Result<(), Error> {
+        let (index, request) = self.cm.request(connection)?;
+        let (target, asked) = (request.target, request.service);
+        let (service, side) = self.offer(qp, &target, offer, cm::MAX_ACCEPT_DATA)?;
+        require(service == asked, "qp", "the peer asked for another type of queue pair")?;
+        self.qps.lookup_mut(qp.0)?.1.common.connection = Some(connection);
+        self.cm.accept(self.shared.now, index, qp, side);
+        self.apply_effects();
+        Ok(())
+    }
+
+    /// Rejects a request.
+    pub fn reject(&mut self, connection: Connection, private_data: &[u8]) -> Result<(), Error> {
+        let (index, _) = self.cm.request(connection)?;
+        require(private_data.len() <= cm::MAX_REJECT_DATA, "private_data", "too long")?;
+        self.cm.reject(self.shared.now, index, private_data);
+        Ok(())
+    }
+
+    /// Ends a connection in any state. Its queue pair's work is flushed at once, and
+    /// [`cm::ConnectionEvent::Closed`] follows when the peer answers or the retries run out.
+    pub fn disconnect(&mut self, connection: Connection) -> Result<(), Error> {
+        let (index, _) = self.cm.resolve(connection)?;
+        self.cm.disconnect(self.shared.now, index);
+        self.apply_effects();
+        Ok(())
+    }
+
+    /// Gives up a connection, and disconnects it if need be. No more events come for it.
+    pub fn release(&mut self, connection: Connection) -> Result<(), Error> {
+        let (index, _) = self.cm.resolve(connection)?;
+        self.cm.release(self.shared.now, index);
+        self.apply_effects();
+        Ok(())
+    }
+
+    /// A connection's state, and what the peer has said.
+    pub fn connection_info(&self, connection: Connection) -> Result<cm::Info<'_>, Error> {
+        Ok(self.cm.resolve(connection)?.1.info())
+    }
+
+    /// Checks everything that could later keep `qp` from starting, and draws up our side.
+    fn offer(
+        &mut self,
+        qp: Qp,
+        target: &Target,
+        offer: &Offer<'_>,
+        most_data: usize,
+    ) -> Result<(Service, (Side, RnrTimer)), Error> {
+        let pair = self.qps.lookup(qp.0)?;
+        let common = &pair.common;
+        require(common.service != Service::Ud, "qp", "a UD queue pair has no connection")?;
+        if common.state != State::Init {
+            return Err(Error::QpState(common.state));
+        }
+        if common.connection.is_some() {
+            return Err(Error::InUse(Resource::Qp));
+        }
+        require(offer.private_data.len() <= most_data, "private_data", "too long")?;
+        let if_reliable = |depth: u8| if common.service == Service::Rc { depth } else { 0 };
+        let values = Attributes {
+            route: Some(target.route),
+            path_mtu: Some(target.mtu),
+            retry_count: Some(target.retry_count),
+            rnr_retry: Some(offer.rnr_retry),
+            max_dest_rd_atomic: Some(if_reliable(offer.responder_resources)),
+            ..Attributes::default()
+        };
+        values.check_values(self.shared.mtu, pair.replay_slots())?;
+        let side = Side {
+            id: 0,
+            guid: self.cm.guid,
+            qpn: qp.number(),
+            psn: Psn::new(self.random.u32()),
+            responder_resources: if_reliable(offer.responder_resources),
+            initiator_depth: if_reliable(offer.initiator_depth),
+            rnr_retry: offer.rnr_retry,
+            has_srq: common.attached.srq.is_some(),
+            data: heapless::Vec::from_slice(offer.private_data).unwrap_or_default(),
+        };
+        Ok((common.service, (side, offer.min_rnr_timer)))
+    }
+
+    /// Disconnects a connection that has lost its queue pair.
+    pub(super) fn abandon(&mut self, connection: Option<Connection>) {
+        if let Some(connection) = connection {
+            // A connection that the caller has released is on its way out already.
+            self.disconnect(connection).ok();
+        }
+    }
+
+    pub(super) fn apply_effects(&mut self) {
+        while let Some((connection, qp, effect)) = self.cm.next_effect() {
+            if self.apply(connection, qp, effect).is_none() && effect == Effect::Start {
+                self.cm.disconnect(self.shared.now, connection);
+            }
+        }
+    }
+
+    /// Returns `None` if the queue pair has since been destroyed, reset or stopped.
+    fn apply(&mut self, connection: Index, qp: Qp, effect: Effect) -> Option<()> {
+        let (index, pair) = self.qps.lookup_mut(qp.0).ok()?;
+        let handle = Connection(self.cm.connections.handle(connection));
+        pair.common.connection.filter(|owner| *owner == handle)?;
+        match effect {
+            Effect::Start => {
+                for step in self.cm.connections.get(connection)?.qp_attributes() {
+                    pair.modify(&step, &mut self.shared).ok()?;
+                }
+            }
+            Effect::Stop => {
+                pair.common.connection = None;
+                pair.stop(Failure::Disconnected);
+            }
+        }
+        self.settle(index);
+        Some(())
+    }
+}

@@ -1,0 +1,153 @@
+//! The software RDMA device: every object behind one driving contract.
+
+mod config;
+mod connections;
+mod packets;
+mod queue_pairs;
+mod resources;
+
+pub use config::{DeviceConfig, DeviceStorage};
+pub use packets::Transmit;
+
+use crate::cm::{ConnectionEvent, Manager};
+use crate::memory::{Domain, Keys};
+use crate::qp::{QpEvent, QueuePair};
+use crate::random::Random;
+use crate::shared::Shared;
+use crate::storage::Storage;
+use crate::table::Table;
+use crate::wire::icrc::Checker;
+use crate::{Connection, Cq, DeviceCounters, Instant, Psn, Qp, Srq};
+use core::mem::take;
+
+/// A software RoCEv2 device.
+///
+/// # Driving it
+///
+/// The host repeats these steps, with a clock that never goes back:
+///
+/// 1. Give each UDP payload that has arrived to [`Self::receive`].
+/// 2. Call [`Self::transmit`], and send what it writes, until it gives `None`. That also runs the
+///    timers. A host whose link is busy may stop early, and go on when it is free.
+/// 3. Take [`Self::poll_cq`] and [`Self::poll_event`] until they are empty, and post new work.
+///    Both steps above can complete work.
+/// 4. If step 3 called anything that changes the device, go back to step 2. Otherwise sleep until a
+///    packet arrives or [`Self::deadline`] comes.
+///
+/// Then no work is left hanging: whatever is unfinished has a packet to send or a timer running,
+/// unless the caller has asked for a wait without limit. [`Self::wait`] says which wait it is.
+pub struct Device<S: Storage> {
+    shared: Shared<S>,
+    pds: Table<S, Domain>,
+    qps: Table<S, QueuePair<S>>,
+    cm: Manager<S>,
+    random: Random,
+    icrc: Checker,
+    udp_port: u16,
+    management_psn: Psn,
+    /// What the queue pair at the front of the ready queue has used of its turn.
+    turn: packets::Turn,
+}
+
+/// Something that happened outside any work request. Events are never lost, but one that repeats
+/// before it is polled is reported once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Event {
+    /// The completion that [`Device::notify`] asked for has arrived.
+    Completion(Cq),
+    /// A queue with [`crate::Overflow::Fail`] has overflowed.
+    CqOverflow(Cq),
+    /// A shared receive queue has fallen below its limit, which is now 0.
+    SrqLimit(Srq),
+    /// Something happened to a queue pair.
+    Qp(Qp, QpEvent),
+    /// Something happened to a connection.
+    Connection(Connection, ConnectionEvent),
+}
+
+/// How many of each object exist.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Protection domains.
+    pub pds: usize,
+    /// Memory regions and windows.
+    pub keys: usize,
+    /// Completion queues.
+    pub cqs: usize,
+    /// Shared receive queues.
+    pub srqs: usize,
+    /// Queue pairs.
+    pub qps: usize,
+    /// Listeners.
+    pub listeners: usize,
+    /// Connections, including released ones that are still saying goodbye or in time-wait.
+    pub connections: usize,
+}
+
+impl<S: Storage> Device<S> {
+    /// A device whose tables are in `storage`.
+    pub fn new(config: &DeviceConfig, storage: DeviceStorage<S>) -> Self {
+        let mut random = Random::new(config.seed);
+        // The GUID is random, so that a restarted device is not taken for its earlier self.
+        let guid = random.u64() & !(1 << 56) | 1 << 57;
+        Self {
+            shared: Shared {
+                now: Instant::ZERO,
+                keys: Keys { table: Table::new(storage.keys) },
+                cqs: Table::new(storage.cqs),
+                srqs: Table::new(storage.srqs),
+                counters: DeviceCounters::default(),
+                mtu: config.mtu,
+                window_bytes: config.window_bytes,
+                early_resend: config.early_resend,
+            },
+            pds: Table::new(storage.pds),
+            qps: Table::new(storage.qps),
+            cm: Manager::new(storage.listeners, storage.connections, guid),
+            random,
+            icrc: Checker::new(config.crc),
+            udp_port: config.udp_port,
+            management_psn: Psn::default(),
+            turn: packets::Turn::default(),
+        }
+    }
+
+    /// When [`Self::transmit`] must next be called, if nothing happens before.
+    pub fn deadline(&self) -> Option<Instant> {
+        Instant::earliest(self.qps.next_deadline(), self.cm.connections.next_deadline())
+    }
+
+    /// Takes the next event.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        let srq_event = |handle, srq: &mut crate::receive_queue::SharedQueue<S>| {
+            take(&mut srq.limit_reached).then_some(Event::SrqLimit(Srq(handle)))
+        };
+        (self.cm.next_event().map(|(connection, event)| Event::Connection(connection, event)))
+            .or_else(|| self.shared.cqs.next_event(|handle, cq| cq.take_event(Cq(handle))))
+            .or_else(|| self.shared.srqs.next_event(srq_event))
+            .or_else(|| {
+                self.qps
+                    .next_event(|handle, qp| Some(Event::Qp(Qp(handle), qp.common.take_event()?)))
+            })
+    }
+
+    /// The device's totals.
+    pub fn counters(&self) -> &DeviceCounters {
+        &self.shared.counters
+    }
+
+    /// How many of each object exist.
+    pub fn usage(&self) -> Usage {
+        Usage {
+            pds: self.pds.len(),
+            keys: self.shared.keys.table.len(),
+            cqs: self.shared.cqs.len(),
+            srqs: self.shared.srqs.len(),
+            qps: self.qps.len(),
+            listeners: self.cm.listeners.len(),
+            connections: self.cm.connections.len(),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Packets in and out.
+
+use super::Device;
+use crate::counters::count;
+use crate::error::require;
+use crate::qp::Built;
+use crate::storage::Storage;
+use crate::table::{Index, Queue};
+use crate::wire::cm::{self, Message};
+use crate::wire::*;
+use crate::{DropReason, Error, Instant, Memory, Mtu, Qpn};
+
+/// What a packet has besides its payload, at most.
+const OVERHEAD: usize = MAX_PACKET - Mtu::M4096.bytes() as usize;
+
+/// Queue pairs take turns on the link. A turn is long enough to fill a segmentation offload send.
+const TURN_BYTES: usize = 64 * 1024;
+const TURN_PACKETS: usize = 64;
+
+#[derive(Clone, Default, Hash)]
+pub(super) struct Turn {
+    bytes: usize,
+    packets: usize,
+}
+
+/// A packet that [`Device::transmit`] has written at the start of the host's buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transmit {
+    /// The length of the UDP payload.
+    pub len: usize,
+    /// The IP and UDP fields to send it with. Its ICRC holds for exactly these.
+    pub envelope: Envelope,
+}
+
+impl<S: Storage> Device<S> {
+    /// Takes one UDP payload. The host has checked that it was sent to an address of its own.
+    ///
+    /// A packet that is dropped is also counted, so the host may ignore the reason.
+    pub fn receive<M: Memory + ?Sized>(
+        &mut self,
+        now: Instant,
+        memory: &mut M,
+        envelope: &Envelope,
+        datagram: &[u8],
+    ) -> Result<(), DropReason> {
+        self.shared.now = self.shared.now.max(now);
+        count(&mut self.shared.counters.packets_received, 1);
+        count(&mut self.shared.counters.bytes_received, datagram.len());
+        let result = self.dispatch(memory, envelope, datagram);
+        result.inspect_err(|reason| self.shared.counters.count_drop(*reason))
+    }
+
+    fn dispatch<M: Memory + ?Sized>(
+        &mut self,
+        memory: &mut M,
+        envelope: &Envelope,
+        datagram: &[u8],
+    ) -> Result<(), DropReason> {
+        let packet = Packet::parse(datagram)?;
+        if !self.icrc.check(envelope, datagram) {
+            return Err(DropReason::BadIcrc);
+        }
+        if packet.header.pkey & 0x7FFF != 0x7FFF {
+            return Err(DropReason::BadPkey);
+        }
+        if packet.header.destination == Qpn::MANAGEMENT {
+            return self.receive_management(envelope, &packet);
+        }
+        let index =
+            self.qps.find(packet.header.destination.value()).ok_or(DropReason::UnknownQp)?;
+        let pair = self.qps.get_mut(index).ok_or(DropReason::UnknownQp)?;
+        let heard = pair.common.heard;
+        let result = pair.receive(&mut self.shared, memory, envelope, &packet);
+        if let Some(connection) = pair.common.connection.filter(|_| pair.common.heard && !heard) {
+            self.cm.on_traffic(self.shared.now, connection);
+        }
+        self.settle(index);
+        result
+    }
+
+    fn receive_management(
+        &mut self,
+        envelope: &Envelope,
+        packet: &Packet<'_>,
+    ) -> Result<(), DropReason> {
+        if packet.header.opcode.service() != Service::Ud {
+            return Err(DropReason::WrongService);
+        }
+        if packet.header.qkey != cm::QKEY {
+            return Err(DropReason::BadQkey);
+        }
+        let message = Message::parse(packet.payload).ok_or(DropReason::BadCmMessage)?;
+        let mut route = Route::new(envelope.destination, envelope.source);
+        // Only the port that the message came from is believed, so no answer can be aimed elsewhere.
+        if message.header.reply_port == envelope.source_port && envelope.source_port != 0 {
+            route.remote_port = envelope.source_port;
+        }
+        route.check().map_err(|_| DropReason::BadCmMessage)?;
+        let result =
+            self.cm.receive(self.shared.now, &mut self.random, self.shared.mtu, route, &message);
+        self.apply_effects();
+        result
+    }
+
+    /// Runs the timers that have expired, and writes the next UDP payload into `buffer`, which
+    /// needs room for the device's MTU and 36 bytes. [`MAX_PACKET`] is always enough.
+    ///
+    /// The ICRC covers the IPv4 identification, so `ident` is asked which one a packet of that
+    /// length on that route will have. A host that sends packets one by one can answer 0. With
+    /// segmentation offload it is the packet's place in its batch. Don't Fragment must be set.
+    pub fn transmit<M: Memory + ?Sized>(
+        &mut self,
+        now: Instant,
+        memory: &mut M,
+        buffer: &mut [u8],
+        ident: impl FnOnce(&Route, usize) -> u16,
+    ) -> Result<Option<Transmit>, Error> {
+        let needed = OVERHEAD.saturating_add(self.shared.mtu.bytes() as usize);
+        require(buffer.len() >= needed, "buffer", "too small for a packet of the device's MTU")?;
+        self.run_timers(now);
+        let built =
+            self.transmit_management(memory, buffer).or_else(|| self.transmit_data(memory, buffer));
+        let Some(Built { len, route }) = built else { return Ok(None) };
+        let ident = Ident::Known { ident: ident(&route, len), dont_fragment: true };
+        let envelope =
+            Envelope::new((route.local, self.udp_port), (route.remote, route.remote_port), ident);
+        buffer.get_mut(..len).and_then(|datagram| icrc::seal(self.icrc.crc, &envelope, datagram));
+        count(&mut self.shared.counters.packets_sent, 1);
+        count(&mut self.shared.counters.bytes_sent, len);
+        Ok(Some(Transmit { len, envelope }))
+    }
+
+    fn run_timers(&mut self, now: Instant) {
+        let now = self.shared.now.max(now);
+        self.shared.now = now;
+        while let Some(index) = self.qps.expire(now) {
+            if let Some(pair) = self.qps.get_mut(index) {
+                pair.on_timer(&self.shared);
+            }
+            self.settle(index);
+        }
+        self.cm.run_timers(now);
+        self.apply_effects();
+    }
+
+    /// Connection messages go first, because Linux takes no data before the RTU.
+    fn transmit_management<M: Memory + ?Sized>(
+        &mut self,
+        memory: &mut M,
+        buffer: &mut [u8],
+    ) -> Option<Built> {
+        // But an ACK that is owed goes before the goodbye, or the peer would flush a send that we
+        // have delivered.
+        if let Some(index) = self.cm.closing_qp().and_then(|qp| self.qps.resolve(qp.0).ok())
+            && self.qps.get(index).is_some_and(|pair| pair.common.state == crate::qp::State::Error)
+            && let Some(ack) = self.transmit_from(index, memory, buffer)
+        {
+            return Some(ack);
+        }
+        let (route, mut message) = self.cm.next_message(self.shared.now)?;
+        if self.udp_port != UDP_PORT {
+            message.header.reply_port = self.udp_port.into();
+        }
+        let opcode = Opcode::new(Service::Ud, Kind::Send, Position::Only, Extra::None)?;
+        let mut header = Header::new(opcode, Qpn::MANAGEMENT, self.management_psn);
+        (header.qkey, header.source) = (cm::QKEY, Qpn::MANAGEMENT);
+        self.management_psn = self.management_psn.plus(1);
+        Some(Built { len: Packet { header, payload: &message.encode() }.encode(buffer)?, route })
+    }
+
+    fn transmit_from<M: Memory + ?Sized>(
+        &mut self,
+        index: Index,
+        memory: &mut M,
+        buffer: &mut [u8],
+    ) -> Option<Built> {
+        let built = self.qps.get_mut(index)?.transmit(&mut self.shared, memory, buffer);
+        self.settle(index);
+        built
+    }
+
+    fn transmit_data<M: Memory + ?Sized>(
+        &mut self,
+        memory: &mut M,
+        buffer: &mut [u8],
+    ) -> Option<Built> {
+        loop {
+            let index = self.qps.front(Queue::Ready)?;
+            let Some(built) = self.transmit_from(index, memory, buffer) else {
+                self.end_turn(index, false);
+                continue;
+            };
+            self.turn.bytes = self.turn.bytes.saturating_add(built.len);
+            self.turn.packets = self.turn.packets.saturating_add(1);
+            if self.turn.bytes.saturating_add(built.len) > TURN_BYTES
+                || self.turn.packets >= TURN_PACKETS
+            {
+                self.end_turn(index, true);
+            }
+            return Some(built);
+        }
+    }
+
+    fn end_turn(&mut self, index: Index, more: bool) {
+        self.turn = Turn::default();
+        self.qps.dequeue(Queue::Ready);
+        if let Some(pair) = self.qps.get_mut(index) {
+            pair.end_turn(more);
+        }
+        if more {
+            self.qps.enqueue(Queue::Ready, index);
+        }
+    }
+}

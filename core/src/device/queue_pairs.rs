@@ -1,0 +1,122 @@
+//! Making, changing and posting to queue pairs.
+
+use super::Device;
+use crate::qp::{self, Attachments, Attributes, Common, QpStorage, QueuePair, State, Wait};
+use crate::storage::Storage;
+use crate::table::{Index, Queue, Users};
+use crate::{Error, Instant, Qp, Resource, SendRequest, Sge};
+
+impl<S: Storage> Device<S> {
+    /// Makes a queue pair, in RESET. It takes `storage` only if it succeeds.
+    pub fn create_qp(
+        &mut self,
+        config: &qp::Config,
+        storage: &mut QpStorage<S>,
+    ) -> Result<Qp, Error> {
+        let attached = Attachments {
+            pd: self.pds.resolve(config.pd.0)?,
+            send_cq: self.shared.cqs.resolve(config.send_cq.0)?,
+            receive_cq: self.shared.cqs.resolve(config.receive_cq.0)?,
+            srq: config.srq.map(|srq| self.shared.srqs.resolve(srq.0)).transpose()?,
+        };
+        let (handle, _) = self.qps.insert(&mut self.random, |handle| {
+            let common = Common::new(
+                Qp(handle),
+                config.service,
+                attached,
+                config.signal_all,
+                self.shared.mtu,
+            );
+            QueuePair::new(common, core::mem::take(storage))
+        })?;
+        self.count_attachments(attached, Users::add);
+        Ok(Qp(handle))
+    }
+
+    /// Destroys a queue pair, and gives its storage back. Its work is discarded without
+    /// completions, and its connection, if it has one, is disconnected.
+    pub fn destroy_qp(&mut self, qp: Qp) -> Result<QpStorage<S>, Error> {
+        let index = self.qps.resolve(qp.0)?;
+        let mut pair = self.qps.remove(index).ok_or(Error::Stale(Resource::Qp))?;
+        let storage = pair.take_storage(&mut self.shared);
+        self.count_attachments(pair.common.attached, Users::remove);
+        self.abandon(pair.common.connection);
+        Ok(storage)
+    }
+
+    fn count_attachments(&mut self, attached: Attachments, change: fn(&mut Users)) {
+        self.count_pd(attached.pd, change);
+        for cq in [attached.send_cq, attached.receive_cq] {
+            if let Some(cq) = self.shared.cqs.get_mut(cq) {
+                change(&mut cq.users);
+            }
+        }
+        if let Some(srq) = attached.srq.and_then(|srq| self.shared.srqs.get_mut(srq)) {
+            change(&mut srq.users);
+        }
+    }
+
+    /// Changes a queue pair's state and attributes, as the state table allows. The error state
+    /// flushes its work. RESET discards its work without completions, and disconnects it.
+    pub fn modify_qp(&mut self, qp: Qp, attributes: &Attributes) -> Result<(), Error> {
+        let (index, pair) = self.qps.lookup_mut(qp.0)?;
+        let connection = pair.common.connection;
+        pair.modify(attributes, &mut self.shared)?;
+        if pair.common.state == State::Reset {
+            self.abandon(connection);
+        }
+        self.settle(index);
+        Ok(())
+    }
+
+    /// Posts a send request. On a failed queue pair it is accepted, and flushed at once.
+    pub fn post_send(&mut self, qp: Qp, request: &SendRequest<'_>) -> Result<(), Error> {
+        let (index, pair) = self.qps.lookup_mut(qp.0)?;
+        pair.post_send(request)?;
+        self.settle(index);
+        Ok(())
+    }
+
+    /// Posts a receive. On a failed queue pair it is accepted, and flushed at once.
+    pub fn post_receive(&mut self, qp: Qp, id: u64, pieces: &[Sge]) -> Result<(), Error> {
+        let (index, pair) = self.qps.lookup_mut(qp.0)?;
+        pair.post_receive(id, pieces)?;
+        if pair.common.state == State::Error {
+            self.settle(index);
+        }
+        Ok(())
+    }
+
+    /// A queue pair's state, attributes and counters.
+    pub fn qp_info(&self, qp: Qp) -> Result<qp::Info, Error> {
+        Ok(self.qps.lookup(qp.0)?.info())
+    }
+
+    /// Why a queue pair has failed, if it has.
+    pub fn failure(&self, qp: Qp) -> Result<Option<qp::Failure>, Error> {
+        Ok(self.qps.lookup(qp.0)?.common.failure)
+    }
+
+    /// What a queue pair is waiting for, or `None` if it has no unfinished work but receives.
+    pub fn wait(&self, qp: Qp, now: Instant) -> Result<Option<Wait>, Error> {
+        Ok(self.qps.lookup(qp.0)?.wait(&self.shared, now))
+    }
+
+    /// Follows every change to a queue pair: reports what has finished, and schedules the rest.
+    pub(super) fn settle(&mut self, index: Index) {
+        let Some(pair) = self.qps.get_mut(index) else { return };
+        pair.settle(&mut self.shared);
+        let (ready, deadline) = (pair.may_transmit(), pair.deadline());
+        let (events, starved) = (pair.common.has_event(), pair.common.starved.is_some());
+        if ready {
+            self.qps.enqueue(Queue::Ready, index);
+        }
+        if events {
+            self.qps.enqueue(Queue::Events, index);
+        }
+        if starved {
+            self.qps.enqueue(Queue::Waiting, index);
+        }
+        self.qps.set_timer(index, deadline);
+    }
+}

@@ -1,0 +1,149 @@
+//! Protection domains, keys, completion queues and shared receive queues.
+
+use super::Device;
+use crate::cq::CompletionQueue;
+use crate::error::require;
+use crate::memory::Domain;
+use crate::receive_queue::{ReceiveQueue, SharedQueue};
+use crate::storage::{CompletionSlot, Storage};
+use crate::table::{Index, Queue, Users};
+use crate::*;
+use core::mem::take;
+
+impl<S: Storage> Device<S> {
+    /// Makes a protection domain.
+    pub fn create_pd(&mut self) -> Result<Pd, Error> {
+        Ok(Pd(self.pds.insert(&mut self.random, |_| Domain::default())?.0))
+    }
+
+    /// Destroys a domain that has no keys and no queues left.
+    pub fn destroy_pd(&mut self, pd: Pd) -> Result<(), Error> {
+        let (index, domain) = self.pds.lookup_mut(pd.0)?;
+        domain.users.require_none(Resource::Pd)?;
+        self.pds.remove(index);
+        Ok(())
+    }
+
+    pub(super) fn count_pd(&mut self, pd: Index, change: fn(&mut Users)) {
+        if let Some(domain) = self.pds.get_mut(pd) {
+            change(&mut domain.users);
+        }
+    }
+
+    /// Registers memory, and returns its key.
+    pub fn register(&mut self, pd: Pd, region: Region) -> Result<Key, Error> {
+        let pd = self.pds.resolve(pd.0)?;
+        let key = self.shared.keys.register(&mut self.random, pd, region)?;
+        self.count_pd(pd, Users::add);
+        Ok(key)
+    }
+
+    /// Makes a memory window, whose key opens nothing until [`Operation::Bind`].
+    pub fn create_window(&mut self, pd: Pd, kind: WindowType) -> Result<Key, Error> {
+        let pd = self.pds.resolve(pd.0)?;
+        let key = self.shared.keys.create_window(&mut self.random, pd, kind)?;
+        self.count_pd(pd, Users::add);
+        Ok(key)
+    }
+
+    /// Destroys a window, or a region to which none is bound. It takes effect at once: the device
+    /// never touches the memory again, and work that still needs it fails.
+    pub fn deregister(&mut self, key: Key) -> Result<(), Error> {
+        let pd = self.shared.keys.remove(key)?;
+        self.count_pd(pd, Users::remove);
+        Ok(())
+    }
+
+    /// Makes a completion queue. It takes `slots` only if it succeeds.
+    pub fn create_cq(
+        &mut self,
+        slots: &mut S::Slice<CompletionSlot>,
+        overflow: Overflow,
+    ) -> Result<Cq, Error> {
+        require(!slots.is_empty(), "slots", "a completion queue needs at least one")?;
+        let make = |_| CompletionQueue::new(take(slots), overflow);
+        Ok(Cq(self.shared.cqs.insert(&mut self.random, make)?.0))
+    }
+
+    /// Destroys a completion queue that no queue pair uses, and gives its slots back.
+    pub fn destroy_cq(&mut self, cq: Cq) -> Result<S::Slice<CompletionSlot>, Error> {
+        let (index, queue) = self.shared.cqs.lookup_mut(cq.0)?;
+        queue.users.require_none(Resource::Cq)?;
+        Ok(self.shared.cqs.remove(index).map(|queue| queue.slots).unwrap_or_default())
+    }
+
+    /// Takes the oldest completion.
+    pub fn poll_cq(&mut self, cq: Cq) -> Result<Option<Completion>, Error> {
+        let (_, queue) = self.shared.cqs.lookup_mut(cq.0)?;
+        let completion = queue.pop();
+        if queue.take_starved() {
+            self.feed_starved();
+        }
+        Ok(completion)
+    }
+
+    /// Lets the queue pairs that wait for room try again, each once and in the order that they came.
+    fn feed_starved(&mut self) {
+        let last = self.qps.back(Queue::Waiting);
+        while let Some(index) = self.qps.dequeue(Queue::Waiting) {
+            self.settle(index);
+            if Some(index) == last {
+                break;
+            }
+        }
+    }
+
+    /// Asks for one [`Event::Completion`]. Completions that are already queued do not raise it, so
+    /// poll once more after this call.
+    pub fn notify(&mut self, cq: Cq, notify: Notify) -> Result<(), Error> {
+        self.shared.cqs.lookup_mut(cq.0)?.1.arm(notify);
+        Ok(())
+    }
+
+    /// Makes a shared receive queue. It takes `storage` only if it succeeds.
+    pub fn create_srq(&mut self, pd: Pd, storage: &mut ReceiveStorage<S>) -> Result<Srq, Error> {
+        let pd = self.pds.resolve(pd.0)?;
+        require(!storage.slots.is_empty(), "slots", "a shared receive queue needs at least one")?;
+        let (handle, _) = self.shared.srqs.insert(&mut self.random, |_| SharedQueue {
+            queue: ReceiveQueue::new(take(storage)),
+            pd,
+            users: Users::default(),
+            limit: 0,
+            limit_reached: false,
+        })?;
+        self.count_pd(pd, Users::add);
+        Ok(Srq(handle))
+    }
+
+    /// Destroys a shared receive queue that no queue pair uses, and gives its storage back.
+    pub fn destroy_srq(&mut self, srq: Srq) -> Result<ReceiveStorage<S>, Error> {
+        let (index, queue) = self.shared.srqs.lookup_mut(srq.0)?;
+        queue.users.require_none(Resource::Srq)?;
+        let queue = self.shared.srqs.remove(index).ok_or(Error::Stale(Resource::Srq))?;
+        self.count_pd(queue.pd, Users::remove);
+        Ok(queue.queue.storage)
+    }
+
+    /// Posts a receive to a shared queue.
+    pub fn post_srq(&mut self, srq: Srq, id: u64, pieces: &[Sge]) -> Result<(), Error> {
+        self.shared.srqs.lookup_mut(srq.0)?.1.queue.post(id, pieces)
+    }
+
+    /// Asks for one [`Event::SrqLimit`], when a message leaves fewer than `limit` receives.
+    pub fn set_srq_limit(&mut self, srq: Srq, limit: u32) -> Result<(), Error> {
+        let (_, queue) = self.shared.srqs.lookup_mut(srq.0)?;
+        require(
+            limit as usize <= queue.queue.storage.slots.len(),
+            "limit",
+            "above the queue's depth",
+        )?;
+        queue.limit = limit;
+        Ok(())
+    }
+
+    /// A shared receive queue's state.
+    pub fn srq_info(&self, srq: Srq) -> Result<SrqInfo, Error> {
+        let queue = self.shared.srqs.lookup(srq.0)?;
+        Ok(SrqInfo { posted: queue.queue.posted(), limit: queue.limit })
+    }
+}

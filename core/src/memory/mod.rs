@@ -1,0 +1,125 @@
+//! Registered memory: the host's side of it, and the keys that guard it.
+
+mod keys;
+mod scatter;
+mod window;
+
+pub use keys::{Domain, Grant, KeyFault};
+pub(crate) use keys::{Keys, User};
+pub use window::{Binding, WindowType};
+
+use crate::bytes::{put, range};
+
+/// The host could not reach memory that it had registered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("registered memory could not be reached")]
+pub struct MemoryFault;
+
+/// The one way in which the core reaches registered memory.
+///
+/// A location is a [`Region::location`] plus an offset within that region, and means whatever the
+/// host wants: a pointer, or an index into a slice. The core has checked key, domain, range and
+/// rights before each call. Words are in the host's byte order.
+pub trait Memory {
+    /// Fills `out` from `location`.
+    fn read(&mut self, location: u64, out: &mut [u8]) -> Result<(), MemoryFault>;
+
+    /// Stores `data` at `location`.
+    fn write(&mut self, location: u64, data: &[u8]) -> Result<(), MemoryFault>;
+
+    /// Stores `swap` if the word equals `compare`, and returns the old value. The default reads and
+    /// then writes, which is atomic only while nothing else can touch the memory.
+    fn compare_swap(&mut self, location: u64, compare: u64, swap: u64) -> Result<u64, MemoryFault> {
+        update(self, location, |old| if old == compare { swap } else { old })
+    }
+
+    /// Adds to the word, wrapping, and returns the old value. The default is as for
+    /// [`Self::compare_swap`].
+    fn fetch_add(&mut self, location: u64, add: u64) -> Result<u64, MemoryFault> {
+        update(self, location, |old| old.wrapping_add(add))
+    }
+}
+
+fn update<M: Memory + ?Sized>(
+    memory: &mut M,
+    location: u64,
+    change: impl FnOnce(u64) -> u64,
+) -> Result<u64, MemoryFault> {
+    let mut word = [0; 8];
+    memory.read(location, &mut word)?;
+    let old = u64::from_ne_bytes(word);
+    memory.write(location, &change(old).to_ne_bytes())?;
+    Ok(old)
+}
+
+/// A slice is a memory whose locations are its indices.
+impl Memory for [u8] {
+    fn read(&mut self, location: u64, out: &mut [u8]) -> Result<(), MemoryFault> {
+        let start = usize::try_from(location).map_err(|_| MemoryFault)?;
+        range(self, start, out.len()).and_then(|data| put(out, 0, data)).ok_or(MemoryFault)
+    }
+
+    fn write(&mut self, location: u64, data: &[u8]) -> Result<(), MemoryFault> {
+        let start = usize::try_from(location).map_err(|_| MemoryFault)?;
+        put(self, start, data).ok_or(MemoryFault)
+    }
+}
+
+bitflags::bitflags! {
+    /// What a key or queue pair allows. Local reads always are. The values are
+    /// `enum ibv_access_flags`'s.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Access: u8 {
+        /// Receives and the results of READs and atomics may land here.
+        const LOCAL_WRITE = 1;
+        /// The peer may WRITE.
+        const REMOTE_WRITE = 2;
+        /// The peer may READ.
+        const REMOTE_READ = 4;
+        /// The peer may use atomics.
+        const REMOTE_ATOMIC = 8;
+        /// Memory windows may be bound to the region.
+        const BIND = 16;
+    }
+}
+
+impl Access {
+    /// All that a peer can be allowed.
+    pub const REMOTE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_READ).union(Self::REMOTE_ATOMIC);
+
+    fn changes_memory_remotely(self) -> bool {
+        self.intersects(Self::REMOTE_WRITE.union(Self::REMOTE_ATOMIC))
+    }
+}
+
+/// Memory to register.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Region {
+    /// Where it starts, in the terms of the host's [`Memory`].
+    pub location: u64,
+    /// The address by which work requests and peers know its first byte.
+    pub address: u64,
+    /// Its length in bytes.
+    pub length: u64,
+    /// What its key allows.
+    pub access: Access,
+    /// Whether a local invalidate, or a peer's SEND with invalidate, may revoke its key.
+    pub invalidatable: bool,
+}
+
+impl Region {
+    /// A region whose addresses are its locations, and whose key cannot be invalidated.
+    pub const fn new(location: u64, length: u64, access: Access) -> Self {
+        Self { location, address: location, length, access, invalidatable: false }
+    }
+
+    /// The location of `length` bytes at `address`, if all of them are inside.
+    pub(crate) fn locate(&self, address: u64, length: u64) -> Option<u64> {
+        let offset = address.checked_sub(self.address)?;
+        if length > self.length.checked_sub(offset)? {
+            return None;
+        }
+        self.location.checked_add(offset)
+    }
+}

@@ -1,0 +1,61 @@
+//! Queue pairs: their configuration, states, and explanations of their waits and failures.
+//!
+//! A queue pair is a requester, which runs the send queue, and a responder, which serves the peer.
+
+mod attributes;
+mod config;
+mod failure;
+mod pair;
+pub(crate) mod requester;
+pub(crate) mod responder;
+mod state;
+mod wait;
+
+pub use attributes::Attributes;
+pub use config::{Capacity, Config, QpStorage};
+pub use failure::{Failure, Violation};
+pub use state::{AttributeMask, State, check_transition};
+pub use wait::{Wait, WaitingFor};
+
+pub(crate) use pair::{Attachments, Built, Common, QueuePair};
+pub(crate) use {requester::SendSlot, responder::ReplaySlot};
+
+use crate::QpCounters;
+
+/// Something that happened to a queue pair outside any work request. The values are
+/// `enum ibv_event_type`'s.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[repr(u8)]
+pub enum QpEvent {
+    /// It failed for a local reason that no completion could report.
+    Fatal = 1,
+    /// It failed on an invalid request from the peer.
+    RequestError = 2,
+    /// It failed on the peer's access to memory that the key does not open.
+    AccessError = 3,
+    /// The first packet arrived while it was in RTR.
+    Established = 4,
+    /// In SQD, the sends that had started have finished.
+    Drained = 5,
+    /// It has failed, and will take no more receives from its shared queue.
+    LastReceive = 16,
+}
+
+/// A queue pair's present state.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Info {
+    /// Its state.
+    pub state: State,
+    /// Its attributes. The PSNs are the next to send and to receive.
+    pub attributes: Attributes,
+    /// Whether it is in SQD with sends still to finish.
+    pub draining: bool,
+    /// Why it is in the error state or SQE.
+    pub failure: Option<Failure>,
+    /// How many packets it may have unacknowledged.
+    pub window: u32,
+    /// Its totals.
+    pub counters: QpCounters,
+}

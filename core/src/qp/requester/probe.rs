@@ -1,0 +1,63 @@
+//! The early resend: when an ACK is overdue by the measured round trip, the oldest packet is sent
+//! again. That spends no retry.
+//!
+//! No NAK reveals the loss of a burst's last packet or of its ACK, and rdma_cm's ACK timeouts are
+//! half a second or more.
+
+use crate::Instant;
+
+/// Below this, a peer that was merely descheduled would draw many needless packets.
+const SHORTEST_WAIT: u64 = 2_000_000;
+
+#[derive(Clone, Debug, Default, Hash)]
+pub(super) struct Probe {
+    /// The smoothed round trip and its mean deviation (RFC 6298) in nanoseconds, once measured.
+    estimate: Option<(u32, u32)>,
+    /// The packet being timed. A resend ends the measurement, as its ACK would be ambiguous.
+    timed: Option<(u64, Instant)>,
+    deadline: Option<Instant>,
+    /// Probes since the last progress. Each doubles the wait.
+    sent: u8,
+}
+
+impl Probe {
+    /// A packet that asks for an answer is sent for the first time.
+    pub fn time(&mut self, sequence: u64, now: Instant) {
+        self.timed.get_or_insert((sequence, now));
+    }
+
+    /// Everything before `unacked` is acknowledged.
+    pub fn on_progress(&mut self, unacked: u64, now: Instant) {
+        (self.deadline, self.sent) = (None, 0);
+        let Some((_, start)) = self.timed.take_if(|(timed, _)| *timed < unacked) else { return };
+        let sample = u32::try_from(now.nanos_since(start)).unwrap_or(u32::MAX);
+        let (mean, deviation) = self.estimate.unwrap_or((sample, sample >> 1));
+        self.estimate = Some((
+            mean.wrapping_sub(mean >> 3).saturating_add(sample >> 3),
+            deviation.wrapping_sub(deviation >> 2).saturating_add(mean.abs_diff(sample) >> 2),
+        ));
+    }
+
+    pub fn arm(&mut self, now: Instant) {
+        if let (None, Some((mean, deviation))) = (self.deadline, self.estimate) {
+            let wait = (u64::from(mean) << 1).saturating_add(u64::from(deviation) << 2);
+            let wait = wait.max(SHORTEST_WAIT).wrapping_shl(self.sent.min(24).into());
+            self.deadline = Some(now.after(wait));
+        }
+    }
+
+    pub fn cancel(&mut self) {
+        (self.deadline, self.timed) = (None, None);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// Whether it is time for a probe, which is then counted.
+    pub fn fire(&mut self, now: Instant) -> bool {
+        let due = self.deadline.take_if(|deadline| *deadline <= now).is_some();
+        self.sent = self.sent.saturating_add(due.into());
+        due
+    }
+}

@@ -1,0 +1,55 @@
+//! The send window: how many packets may be unacknowledged.
+//!
+//! A UDP socket drops what it has no room for, and go-back-N pays a whole window for each loss. So
+//! the window halves on a loss or a congestion notification, and grows back as TCP's does.
+
+const SMALLEST: u32 = 4;
+
+#[derive(Clone, Debug, Default, Hash)]
+pub(super) struct Window {
+    size: u32,
+    largest: u32,
+    /// Packets acknowledged towards the next step. `None` until the first loss: till then every
+    /// acknowledged packet is a step.
+    credit: Option<u32>,
+    /// Packets to be acknowledged before another congestion notification counts.
+    deaf_for: u32,
+}
+
+impl Window {
+    pub fn new(largest: u32) -> Self {
+        // Well inside the 2^23 PSNs that can be told apart.
+        let largest = largest.clamp(1, 1 << 16);
+        Self { size: (largest >> 2).max(SMALLEST).min(largest), largest, credit: None, deaf_for: 0 }
+    }
+
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    pub fn on_acknowledged(&mut self, packets: u32) {
+        self.deaf_for = self.deaf_for.saturating_sub(packets);
+        let steps = match &mut self.credit {
+            None => packets,
+            Some(credit) => {
+                let earned = credit.saturating_add(packets);
+                *credit = earned.checked_sub(self.size).unwrap_or(earned).min(self.size);
+                u32::from(earned >= self.size)
+            }
+        };
+        self.size = self.size.saturating_add(steps).min(self.largest);
+    }
+
+    pub fn shrink(&mut self) {
+        self.deaf_for = self.size;
+        self.size = (self.size >> 1).max(SMALLEST).min(self.largest);
+        self.credit = Some(0);
+    }
+
+    /// Notifications come in bursts, so only one in each window's worth of packets counts.
+    pub fn on_congestion(&mut self) {
+        if self.deaf_for == 0 {
+            self.shrink();
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Writing the responder's packets: responses in the order of their requests, then the ACK or NAK.
+
+use super::replay::Response;
+use super::{Answer, Responder};
+use crate::counters::tally;
+use crate::qp::{Built, Common, Failure};
+use crate::shared::Shared;
+use crate::storage::Storage;
+use crate::wire::{Extra, Header, Kind, Opcode, Position, Service, Syndrome};
+use crate::{Access, KeyFault, Memory, Psn, Remote};
+
+impl<S: Storage> Responder<S> {
+    pub fn has_output(&self) -> bool {
+        self.answer.is_some() || self.replay.may_have_pending()
+    }
+
+    pub fn transmit<M: Memory + ?Sized>(
+        &mut self,
+        qp: &mut Common,
+        shared: &Shared<S>,
+        memory: &mut M,
+        buffer: &mut [u8],
+    ) -> Option<Built> {
+        let Some(slot) = self.replay.next_pending() else { return self.acknowledge(qp, buffer) };
+        let (psn, from, remaining, starts) = match slot.pending.take()? {
+            Response::Read { psn, from, remaining, starts } => (psn, from, remaining, starts),
+            Response::Atomic { psn, original } => {
+                slot.answered = true;
+                let mut header = header(qp, Kind::AtomicAck, Position::Only, psn, self.msn)?;
+                header.operand = original;
+                return qp.build(&header, buffer);
+            }
+        };
+
+        let len = remaining.min(qp.mtu.bytes());
+        let position = Position::new(starts, len == remaining);
+        let header = header(qp, Kind::ReadResponse, position, psn, self.msn)?;
+        let (packet_len, room) = header.write(len as usize, buffer)?;
+        match read(qp, shared, memory, from, room) {
+            Ok(()) if position.ends() => slot.answered = true,
+            Ok(()) => {
+                let from = Remote { address: from.address.wrapping_add(len.into()), ..from };
+                let remaining = remaining.wrapping_sub(len);
+                slot.pending =
+                    Some(Response::Read { psn: psn.plus(1), from, remaining, starts: false });
+            }
+            Err(fault) => {
+                let failure = Failure::BadAccess(from.key, fault);
+                // A READ that was answered once may be a stray copy of one that has completed,
+                // whose key is rightly gone. It is refused, but that is no reason to fail.
+                if slot.answered {
+                    return self.send_verdict(qp, psn, Syndrome::Nak(failure.nak()), buffer);
+                }
+                self.replay.cut();
+                self.refuse(qp, shared, psn, failure);
+                return self.acknowledge(qp, buffer);
+            }
+        }
+        Some(Built { len: packet_len, route: qp.route? })
+    }
+
+    fn acknowledge(&mut self, qp: &mut Common, buffer: &mut [u8]) -> Option<Built> {
+        let (psn, syndrome) = match self.answer.take()? {
+            Answer::Ack => (self.last_data?, Syndrome::ACK),
+            Answer::Sequence => (self.expected, Syndrome::Nak(crate::wire::Nak::Sequence)),
+            Answer::Refusal(psn, nak) => (psn, Syndrome::Nak(nak)),
+            Answer::Rnr => {
+                tally(&mut qp.counters.rnr_naks_sent);
+                (self.expected, Syndrome::Rnr(self.min_rnr_timer))
+            }
+        };
+        self.send_verdict(qp, psn, syndrome, buffer)
+    }
+
+    fn send_verdict(
+        &self,
+        qp: &Common,
+        psn: Psn,
+        syndrome: Syndrome,
+        buffer: &mut [u8],
+    ) -> Option<Built> {
+        let mut header = header(qp, Kind::Ack, Position::Only, psn, self.msn)?;
+        header.syndrome = syndrome;
+        qp.build(&header, buffer)
+    }
+}
+
+fn header(qp: &Common, kind: Kind, position: Position, psn: Psn, msn: u32) -> Option<Header> {
+    let mut header =
+        Header::new(Opcode::new(Service::Rc, kind, position, Extra::None)?, qp.peer, psn);
+    header.msn = msn;
+    Some(header)
+}
+
+fn read<S: Storage, M: Memory + ?Sized>(
+    qp: &Common,
+    shared: &Shared<S>,
+    memory: &mut M,
+    Remote { address, key }: Remote,
+    out: &mut [u8],
+) -> Result<(), KeyFault> {
+    if !out.is_empty() {
+        let length = out.len() as u32;
+        memory
+            .read(shared.keys.locate(qp.user(), key, address, length, Access::REMOTE_READ)?, out)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! What the transport needs to know about an RPC program (RFC 8166, section 6).
+
+use super::message::{CallHeader, Procedure, ReplyHeader};
+use super::xdr::word_at;
+use crate::bytes::{padded, range};
+
+/// How one call is best carried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The most bytes that the results can have, or `u32::MAX` if that is not known. A longer reply
+    /// fails the call. A figure above the inline size reserves memory while the call is out.
+    pub max_results: u32,
+    /// An opaque argument that may travel in a Read chunk: the offset of its length word within
+    /// the arguments.
+    pub argument: Option<usize>,
+    /// The most bytes of an opaque result that may travel in a Write chunk.
+    pub result: Option<u32>,
+}
+
+impl Plan {
+    /// Nothing is known, so the client offers room for the longest reply that it allows.
+    pub const UNKNOWN: Self = Self::new(u32::MAX);
+
+    /// Results of up to this many bytes, and nothing that may travel on its own.
+    pub const fn new(max_results: u32) -> Self {
+        Self { max_results, argument: None, result: None }
+    }
+}
+
+/// An upper-layer binding: how long replies can be, and which data items may be placed directly.
+/// Client and server must agree on those items. It is never asked about a call that GSS seals.
+pub trait Binding: Sync {
+    /// For a client: the plan for a call with these arguments.
+    fn plan(&self, procedure: Procedure, arguments: &[u8]) -> Plan;
+
+    /// For both ends: the offset within `results` of the length word of the `nth` result that may
+    /// travel in a Write chunk. On the client that result's bytes are missing, so do not look past
+    /// its length word.
+    fn result(&self, procedure: Procedure, results: &[u8], nth: usize) -> Option<usize> {
+        let _ = (procedure, results, nth);
+        None
+    }
+}
+
+/// The binding for a program that places nothing directly. Long messages travel whole.
+#[derive(Clone, Copy, Debug)]
+pub struct Opaque {
+    /// See [`Plan::max_results`].
+    pub max_results: u32,
+}
+
+impl Binding for Opaque {
+    fn plan(&self, _: Procedure, _: &[u8]) -> Plan {
+        Plan::new(self.max_results)
+    }
+}
+
+/// The bytes of an opaque item within a message, without its length word and padding.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Item {
+    pub start: usize,
+    pub len: usize,
+}
+
+impl Item {
+    /// The item whose length word is at `offset`. Its bytes may be missing.
+    pub fn at(message: &[u8], offset: usize) -> Option<Self> {
+        let len = word_at(message, offset)? as usize;
+        (offset & 3 == 0).then_some(Self { start: offset.checked_add(4)?, len })
+    }
+
+    /// Its bytes, if they and their padding are all there.
+    pub fn bytes(self, message: &[u8]) -> Option<&[u8]> {
+        range(message, self.start, padded(self.len))?.get(..self.len)
+    }
+
+    /// The offset after its padding.
+    pub fn end(self) -> usize {
+        self.start.saturating_add(padded(self.len))
+    }
+}
+
+/// The procedure of a call that a binding may be asked about, and where its arguments start.
+pub(super) fn open_call(call: &[u8]) -> Option<(Procedure, usize)> {
+    CallHeader::parse(call)
+        .filter(|header| !header.sealed)
+        .map(|header| (header.procedure, header.len))
+}
+
+/// The `nth` result of a reply that may travel in a Write chunk.
+pub(super) fn find_result(
+    binding: &dyn Binding,
+    procedure: Procedure,
+    reply: &[u8],
+    nth: usize,
+) -> Option<Item> {
+    let start = ReplyHeader::parse(reply).filter(|header| header.outcome.is_ok())?.len;
+    Item::at(reply, start.checked_add(binding.result(procedure, reply.get(start..)?, nth)?)?)
+}

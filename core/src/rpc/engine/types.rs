@@ -1,0 +1,113 @@
+//! What an engine tells its caller.
+
+use crate::rpc::header::ErrorReply;
+
+/// A message or failure from [`super::Engine::poll`]. Messages are whole, as on TCP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A call, or on a client a callback. It holds a credit until [`super::Engine::reply`] or
+    /// [`super::Engine::refuse`].
+    Call(&'a [u8]),
+    /// The reply to one of our calls.
+    Reply(&'a [u8]),
+    /// Our call with this XID has ended without a reply.
+    Failed(u32, CallFailure),
+}
+
+/// Why a call ended without a reply. The server may or may not have run it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CallFailure {
+    /// ERR_VERS, with the lowest and highest version that the peer speaks.
+    #[error("the peer speaks only RPC-over-RDMA versions {0} to {1}")]
+    Version(u32, u32),
+    /// ERR_CHUNK.
+    #[error(
+        "the peer answered ERR_CHUNK: the call or its reply is too large for it or for the room offered"
+    )]
+    Chunk,
+    /// The reply's header did not suit the call.
+    #[error("the reply's RPC-over-RDMA header is invalid")]
+    BadReply,
+    /// The connection was lost.
+    #[error("the connection was lost")]
+    ConnectionLost,
+}
+
+impl From<ErrorReply> for CallFailure {
+    fn from(error: ErrorReply) -> Self {
+        match error {
+            ErrorReply::Version { low, high } => Self::Version(low, high),
+            ErrorReply::Chunk => Self::Chunk,
+        }
+    }
+}
+
+/// Why a message was not sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendError {
+    /// There is no credit or memory for it yet. A reply can go after further completions. A call
+    /// may also need replies to be polled.
+    #[error("no credit or memory is free yet")]
+    Busy,
+    /// It is over the limits. For a reply that includes the room that its call offered, and the
+    /// caller has been sent ERR_CHUNK.
+    #[error("the message is too large")]
+    TooLarge,
+    /// It does not start with an XID and the right direction.
+    #[error("the message is not an RPC message of that direction")]
+    NotRpc,
+    /// A call with this XID is outstanding.
+    #[error("a call with that XID is outstanding")]
+    DuplicateXid,
+    /// No call with this XID waits for a reply.
+    #[error("no call with that XID waits for a reply")]
+    UnknownXid,
+    /// A server with no `back_credits` made a call.
+    #[error("the connection has no backchannel")]
+    NoBackchannel,
+    /// The connection was lost.
+    #[error("the connection was lost")]
+    ConnectionLost,
+}
+
+/// What the two ends have agreed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Terms {
+    /// The peer's latest grant for our calls, which is 1 until its first reply. Our own limit may
+    /// be lower.
+    pub credits: u32,
+    /// The longest message that we send inline, header included.
+    pub inline_send: u32,
+    /// The longest that the peer sends inline.
+    pub inline_receive: u32,
+    /// Whether both ends offered remote invalidation.
+    pub remote_invalidation: bool,
+}
+
+/// A connection's totals. Chunks count in either role.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Calls sent. On a server these are callbacks.
+    pub calls_sent: u64,
+    /// Calls delivered. On a client these are callbacks.
+    pub calls_received: u64,
+    /// Calls that had an argument in a Read chunk.
+    pub read_chunks: u64,
+    /// Calls that travelled in a Read chunk at position zero.
+    pub long_calls: u64,
+    /// Replies that had a result in a Write chunk.
+    pub write_chunks: u64,
+    /// Replies that travelled in a Reply chunk.
+    pub long_replies: u64,
+    /// Replies sent with an invalidation.
+    pub invalidations: u64,
+    /// Error replies sent.
+    pub errors_sent: u64,
+    /// Messages dropped: too short, obsolete, or a reply to no call.
+    pub discarded: u64,
+}

@@ -1,0 +1,254 @@
+//! The IP and UDP headers around a packet.
+
+use super::UDP_PORT;
+use crate::DropReason;
+use crate::bytes::{Writer, take};
+use core::net::IpAddr;
+use zerocopy::big_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The most that [`Envelope::write`] puts before a packet: the IPv6 and UDP headers.
+pub const MAX_HEADERS: usize = 48;
+
+const UDP: u8 = 17;
+const UDP_LEN: usize = size_of::<UdpHeader>();
+const DONT_FRAGMENT: u16 = 0x4000;
+const HOP_LIMIT: u8 = 64;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Ipv4Header {
+    version_and_length: u8,
+    tos: u8,
+    length: U16,
+    ident: U16,
+    fragment: U16,
+    ttl: u8,
+    protocol: u8,
+    checksum: U16,
+    source: [u8; 4],
+    destination: [u8; 4],
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Ipv6Header {
+    version_and_flow: U32,
+    payload_length: U16,
+    next_header: u8,
+    hop_limit: u8,
+    source: [u8; 16],
+    destination: [u8; 16],
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct UdpHeader {
+    source_port: U16,
+    destination_port: U16,
+    length: U16,
+    checksum: U16,
+}
+
+/// The two ends of a path, as this end sees them. In verbs terms it is the address vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Route {
+    /// Our address.
+    pub local: IpAddr,
+    /// The peer's address.
+    pub remote: IpAddr,
+    /// The UDP port on which the peer receives. Only our own devices can use another than 4791.
+    pub remote_port: u16,
+}
+
+impl Route {
+    /// The path from `local` to port 4791 of `remote`.
+    pub const fn new(local: IpAddr, remote: IpAddr) -> Self {
+        Self { local, remote, remote_port: UDP_PORT }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), crate::Error> {
+        let unicast = |address: IpAddr| !address.is_unspecified() && !address.is_multicast();
+        let valid = self.local.is_ipv4() == self.remote.is_ipv4()
+            && unicast(self.local)
+            && unicast(self.remote)
+            && self.remote_port != 0;
+        crate::error::require(valid, "route", "needs two unicast addresses of one family")
+    }
+
+    /// Whether a packet in `envelope` came to us along this path.
+    pub(crate) fn delivered(&self, envelope: &Envelope) -> bool {
+        envelope.source == self.remote && envelope.destination == self.local
+    }
+}
+
+/// The IPv4 identification field and Don't Fragment flag, both of which the ICRC covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ident {
+    /// The host wrote or saw the IP header.
+    Known {
+        /// The identification field.
+        ident: u16,
+        /// The Don't Fragment flag.
+        dont_fragment: bool,
+    },
+    /// A UDP socket hid the header. Don't Fragment is taken to be set, and the field is solved for.
+    Hidden {
+        /// The likeliest value. A right guess saves time; a wrong one is harmless.
+        guess: u16,
+    },
+}
+
+/// The fields of the IP and UDP headers that matter to RoCE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Envelope {
+    /// The sender's address.
+    pub source: IpAddr,
+    /// The sender's UDP port, which may be any.
+    pub source_port: u16,
+    /// The recipient's address.
+    pub destination: IpAddr,
+    /// The recipient's UDP port.
+    pub destination_port: u16,
+    /// Ignored for IPv6.
+    pub ident: Ident,
+}
+
+/// What to write in the fields that routers change, and that the ICRC reads as all ones.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Variant {
+    Real,
+    Masked,
+}
+
+impl Envelope {
+    /// An envelope from one address and port to another.
+    pub const fn new(source: (IpAddr, u16), destination: (IpAddr, u16), ident: Ident) -> Self {
+        Self {
+            source: source.0,
+            source_port: source.1,
+            destination: destination.0,
+            destination_port: destination.1,
+            ident,
+        }
+    }
+
+    /// Splits an IP packet into its envelope and UDP payload, ignoring a link's trailing padding.
+    /// Checksums are not checked, since the ICRC covers every field that is used.
+    pub fn parse(mut packet: &[u8]) -> Result<(Self, &[u8]), DropReason> {
+        let (source, destination, ident, len) = match packet.first().map(|byte| byte >> 4) {
+            Some(4) => take(&mut packet).and_then(Ipv4Header::read),
+            Some(6) => take(&mut packet).and_then(Ipv6Header::read),
+            _ => None,
+        }
+        .ok_or(DropReason::BadIp)?;
+        let mut datagram = packet.get(..len).ok_or(DropReason::BadIp)?;
+        let udp = take::<UdpHeader>(&mut datagram)
+            .filter(|udp| usize::from(udp.length.get()) == len)
+            .ok_or(DropReason::BadIp)?;
+        let (from, to) = (udp.source_port.get(), udp.destination_port.get());
+        Ok((Self::new((source, from), (destination, to), ident), datagram))
+    }
+
+    /// The length of the IP and UDP headers: 28 or 48.
+    pub const fn headers_len(&self) -> usize {
+        if self.source.is_ipv4() { 28 } else { MAX_HEADERS }
+    }
+
+    /// Writes the IP and UDP headers for a UDP payload of `payload_len` bytes, and returns their
+    /// length. The UDP checksum is zero, as RoCEv2 has it for both families. Returns `None` if
+    /// `buffer` is too small or the addresses are of two families.
+    pub fn write(&self, payload_len: usize, buffer: &mut [u8]) -> Option<usize> {
+        let mut out = Writer::new(buffer);
+        self.write_headers(payload_len, Variant::Real, &mut out)?;
+        Some(out.len())
+    }
+
+    pub(super) fn write_headers(
+        &self,
+        payload_len: usize,
+        variant: Variant,
+        out: &mut Writer<'_>,
+    ) -> Option<()> {
+        let length = u16::try_from(payload_len.checked_add(UDP_LEN)?).ok()?;
+        let ones = if variant == Variant::Masked { u32::MAX } else { 0 };
+        match (self.source, self.destination) {
+            (IpAddr::V4(source), IpAddr::V4(destination)) => {
+                let (ident, dont_fragment) = match self.ident {
+                    Ident::Known { ident, dont_fragment } => (ident, dont_fragment),
+                    Ident::Hidden { guess } => (guess, true),
+                };
+                let mut header = Ipv4Header {
+                    version_and_length: 0x45,
+                    tos: ones as u8,
+                    length: length.checked_add(size_of::<Ipv4Header>() as u16)?.into(),
+                    ident: ident.into(),
+                    fragment: if dont_fragment { DONT_FRAGMENT } else { 0 }.into(),
+                    ttl: HOP_LIMIT | ones as u8,
+                    protocol: UDP,
+                    checksum: (ones as u16).into(),
+                    source: source.octets(),
+                    destination: destination.octets(),
+                };
+                if variant == Variant::Real {
+                    header.checksum = checksum(header.as_bytes()).into();
+                }
+                out.push(&header)?;
+            }
+            (IpAddr::V6(source), IpAddr::V6(destination)) => out.push(&Ipv6Header {
+                version_and_flow: (6 << 28 | ones >> 4).into(),
+                payload_length: length.into(),
+                next_header: UDP,
+                hop_limit: HOP_LIMIT | ones as u8,
+                source: source.octets(),
+                destination: destination.octets(),
+            })?,
+            _ => return None,
+        }
+        out.push(&UdpHeader {
+            source_port: self.source_port.into(),
+            destination_port: self.destination_port.into(),
+            length: length.into(),
+            checksum: (ones as u16).into(),
+        })
+    }
+
+    /// The 40 bytes that open a UD receive: the IPv6 header, or 20 zeros and the IPv4 header.
+    pub(crate) fn global_route_header(&self, payload_len: usize) -> [u8; 40] {
+        let mut headers = [0; MAX_HEADERS];
+        let start = MAX_HEADERS.saturating_sub(self.headers_len());
+        headers.get_mut(start..).and_then(|room| self.write(payload_len, room));
+        headers.first_chunk().copied().unwrap_or([0; 40])
+    }
+}
+
+/// Source, destination, identification and the length of the UDP datagram.
+type Network = (IpAddr, IpAddr, Ident, usize);
+
+impl Ipv4Header {
+    fn read(self) -> Option<Network> {
+        let whole = self.fragment.get() & !DONT_FRAGMENT == 0;
+        let ident = Ident::Known { ident: self.ident.get(), dont_fragment: self.fragment != 0 };
+        let len = usize::from(self.length.get()).checked_sub(size_of::<Self>())?;
+        (self.version_and_length == 0x45 && self.protocol == UDP && whole)
+            .then(|| (self.source.into(), self.destination.into(), ident, len))
+    }
+}
+
+impl Ipv6Header {
+    fn read(self) -> Option<Network> {
+        let ident = Ident::Known { ident: 0, dont_fragment: true };
+        let len = self.payload_length.get().into();
+        (self.next_header == UDP).then(|| (self.source.into(), self.destination.into(), ident, len))
+    }
+}
+
+/// The Internet checksum (RFC 1071) of an IPv4 header.
+fn checksum(header: &[u8]) -> u16 {
+    !header.as_chunks().0.iter().fold(0u16, |sum, word| {
+        let (sum, carry) = sum.overflowing_add(u16::from_be_bytes(*word));
+        sum.wrapping_add(carry.into())
+    })
+}

@@ -1,0 +1,20 @@
+//! RoCEv2 on the wire: IP | UDP | BTH | extension headers | payload | pad | ICRC.
+//!
+//! A [`crate::Device`] takes and gives the UDP payload. A host that has no UDP sockets frames it
+//! with [`ip`].
+
+pub mod cm;
+pub mod icrc;
+pub mod ip;
+mod opcode;
+mod packet;
+
+pub use ip::{Envelope, Ident, Route};
+pub use opcode::{Extra, Kind, Opcode, Position, Service};
+pub use packet::{Header, Nak, Packet, Syndrome};
+
+/// The UDP port of RoCEv2.
+pub const UDP_PORT: u16 = 4791;
+
+/// The largest UDP payload: BTH, RETH, immediate data, 4096 bytes and the ICRC.
+pub const MAX_PACKET: usize = 4132;

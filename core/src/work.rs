@@ -1,0 +1,181 @@
+//! Work requests.
+
+use crate::wire::{Route, Service};
+use crate::{Binding, Key, Qpn, WorkKind};
+
+/// The longest message, 2 GiB.
+pub const MAX_MESSAGE: u32 = 1 << 31;
+
+/// A piece of local registered memory: one entry of a gather or scatter list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Sge {
+    /// Where it starts, within its region.
+    pub address: u64,
+    /// Its length in bytes.
+    pub length: u32,
+    /// Its region's key.
+    pub key: Key,
+}
+
+/// A place in the peer's registered memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Remote {
+    /// The address that the peer gave.
+    pub address: u64,
+    /// The R_Key that the peer gave.
+    pub key: Key,
+}
+
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Destination {
+    /// The path.
+    pub route: Route,
+    /// The recipient's queue pair.
+    pub qpn: Qpn,
+    /// The recipient's Q_Key. With its top bit set, the sending queue pair's own is used.
+    pub qkey: u32,
+}
+
+/// What a send request does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Operation {
+    /// Sends a message into the peer's next receive.
+    #[default]
+    Send,
+    /// Sends a message, and four opaque bytes for the peer's completion.
+    SendWithImmediate([u8; 4]),
+    /// Sends a message, and has the peer invalidate this key of its own.
+    SendWithInvalidate(Key),
+    /// Sends one packet from a UD queue pair, with or without immediate data.
+    SendTo(Destination, Option<[u8; 4]>),
+    /// Writes to the peer's memory.
+    Write(Remote),
+    /// Writes to the peer's memory, and completes its next receive with four opaque bytes.
+    WriteWithImmediate(Remote, [u8; 4]),
+    /// Reads the peer's memory into the payload's pieces.
+    Read(Remote),
+    /// Replaces the peer's 8-byte word if it equals `compare`. The payload gets the old value.
+    CompareSwap {
+        /// The word, which must be 8-aligned.
+        target: Remote,
+        /// The value expected.
+        compare: u64,
+        /// The value to store.
+        swap: u64,
+    },
+    /// Adds to the peer's 8-byte word. The payload gets the old value.
+    FetchAdd {
+        /// The word, which must be 8-aligned.
+        target: Remote,
+        /// The value to add, wrapping.
+        add: u64,
+    },
+    /// Invalidates a local key, once all earlier work has completed.
+    LocalInvalidate(Key),
+    /// Binds a memory window, once all earlier work has completed.
+    Bind(Binding),
+}
+
+impl Operation {
+    /// The opcode of its completion.
+    pub const fn kind(&self) -> WorkKind {
+        match self {
+            Self::Send | Self::SendWithImmediate(_) => WorkKind::Send,
+            Self::SendWithInvalidate(_) | Self::SendTo(..) => WorkKind::Send,
+            Self::Write(_) | Self::WriteWithImmediate(..) => WorkKind::Write,
+            Self::Read(_) => WorkKind::Read,
+            Self::CompareSwap { .. } => WorkKind::CompareSwap,
+            Self::FetchAdd { .. } => WorkKind::FetchAdd,
+            Self::LocalInvalidate(_) => WorkKind::LocalInvalidate,
+            Self::Bind(_) => WorkKind::Bind,
+        }
+    }
+
+    pub(crate) const fn is_atomic(&self) -> bool {
+        matches!(self, Self::CompareSwap { .. } | Self::FetchAdd { .. })
+    }
+
+    /// Whether it brings data back, so that no plain ACK can complete it.
+    pub(crate) const fn fetches(&self) -> bool {
+        self.is_atomic() || matches!(self, Self::Read(_))
+    }
+
+    /// Whether it sends no packet.
+    pub(crate) const fn is_local(&self) -> bool {
+        matches!(self, Self::LocalInvalidate(_) | Self::Bind(_))
+    }
+
+    pub(crate) fn suits(&self, service: Service) -> bool {
+        match self {
+            Self::SendTo(..) => service == Service::Ud,
+            _ if self.fetches() => service == Service::Rc,
+            Self::SendWithInvalidate(_) => service == Service::Rc,
+            _ => service != Service::Ud,
+        }
+    }
+}
+
+bitflags::bitflags! {
+    /// How a send request is handled. The values are `enum ibv_send_flags`'s.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct SendFlags: u8 {
+        /// Wait for all earlier READs and atomics to complete.
+        const FENCE = 1;
+        /// Report success too. Failures are always reported.
+        const SIGNALED = 2;
+        /// Notify a receiver that waits for solicited completions.
+        const SOLICITED = 4;
+    }
+}
+
+/// The local side of a send request.
+#[derive(Clone, Copy, Debug)]
+pub enum Payload<'a> {
+    /// Registered memory, which must be left alone until the request completes.
+    Registered(&'a [Sge]),
+    /// Bytes that are copied when the request is posted. For SEND and WRITE only.
+    Inline(&'a [&'a [u8]]),
+}
+
+/// A request for a send queue.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct SendRequest<'a> {
+    /// Comes back in the completion.
+    pub id: u64,
+    /// What to do.
+    pub operation: Operation,
+    /// The data to send, or the room for what comes back.
+    pub payload: Payload<'a>,
+    /// How it is handled.
+    pub flags: SendFlags,
+}
+
+impl<'a> SendRequest<'a> {
+    /// A signalled request on registered memory.
+    pub const fn new(id: u64, operation: Operation, pieces: &'a [Sge]) -> Self {
+        Self { id, operation, payload: Payload::Registered(pieces), flags: SendFlags::SIGNALED }
+    }
+
+    /// A signalled request whose bytes are copied when it is posted.
+    pub const fn inline(id: u64, operation: Operation, pieces: &'a [&'a [u8]]) -> Self {
+        Self { id, operation, payload: Payload::Inline(pieces), flags: SendFlags::SIGNALED }
+    }
+
+    /// The request with exactly these flags.
+    #[must_use]
+    pub const fn with_flags(self, flags: SendFlags) -> Self {
+        Self { flags, ..self }
+    }
+}
+
+/// The sum of some lengths, if it is a valid message length.
+pub(crate) fn message_length(
+    mut lengths: impl Iterator<Item = usize>,
+) -> Result<u32, crate::Error> {
+    let sum = lengths.try_fold(0u32, |sum, len| sum.checked_add(u32::try_from(len).ok()?));
+    sum.filter(|sum| *sum <= MAX_MESSAGE)
+        .ok_or(crate::Error::Invalid { field: "length", reason: "a message is at most 2 GiB" })
+}
