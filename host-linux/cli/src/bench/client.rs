@@ -1,0 +1,134 @@
+//! Runs one workload against the benchmark's server.
+
+use super::program::{self, Operation};
+use crate::failure::Failure;
+use crate::latency::{Latency, Recorder};
+use nfsrdma_rpc::{
+    CallFailure, ConnectionId, Endpoint, EndpointEvent, Error, Message, Refusal, ReplyHeader,
+    SendError,
+};
+use serde::Serialize;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+/// How long the server may go without answering anything.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct Workload {
+    pub name: &'static str,
+    pub operation: Operation,
+    pub bytes: usize,
+    pub in_flight: usize,
+}
+
+#[derive(Serialize)]
+pub struct Measurement {
+    pub name: &'static str,
+    pub bytes: usize,
+    pub in_flight: usize,
+    pub calls: u64,
+    pub calls_per_second: f64,
+    /// Data in both directions together.
+    pub gigabits_per_second: f64,
+    pub latency_us: Latency,
+}
+
+pub struct Client {
+    pub endpoint: Endpoint,
+    pub id: ConnectionId,
+    pub xid: u32,
+}
+
+impl Client {
+    /// Makes calls for `duration`, and at least one.
+    pub fn run(&mut self, workload: &Workload, duration: Duration) -> Result<Measurement, Failure> {
+        let &Workload { name, operation, bytes, in_flight } = workload;
+        let (mut times, mut outstanding, mut call) = (Recorder::new(), HashMap::new(), Vec::new());
+        let start = Instant::now();
+        let mut last_reply = start;
+        loop {
+            while let Some(event) = self.endpoint.next_event() {
+                if let EndpointEvent::Ended(_, error) = event {
+                    return Err(error.into());
+                }
+            }
+            while let Some(xid) =
+                self.endpoint.receive(self.id, |message| check(message, workload)).transpose()?
+            {
+                last_reply = Instant::now();
+                outstanding
+                    .remove(&xid)
+                    .into_iter()
+                    .for_each(|sent| times.record(last_reply - sent));
+            }
+            let more = start.elapsed() < duration || times.count() == 0;
+            if !more && outstanding.is_empty() {
+                break;
+            }
+            while more && outstanding.len() < in_flight {
+                if call.is_empty() {
+                    self.xid = self.xid.wrapping_add(1);
+                    program::write_call(&mut call, self.xid, operation, bytes);
+                }
+                let sent = Instant::now();
+                match self.endpoint.call(self.id, &call) {
+                    Err(SendError::Busy) => break,
+                    result => result.map_err(Error::from)?,
+                }
+                outstanding.insert(self.xid, sent);
+                call.clear();
+            }
+            self.endpoint.flush();
+            let left = PATIENCE.checked_sub(last_reply.elapsed());
+            self.endpoint.wait(Some(
+                left.ok_or_else(|| Error::Timeout(PATIENCE, self.endpoint.waiting_for(self.id)))?,
+            ))?;
+            self.endpoint.drive()?;
+        }
+        let (calls, calls_per_second) =
+            (times.count(), times.count() as f64 / start.elapsed().as_secs_f64());
+        let moved =
+            bytes * (usize::from(operation.sends_data()) + usize::from(operation.returns_data()));
+        let gigabits_per_second = calls_per_second * moved as f64 * 8e-9;
+        Ok(Measurement {
+            name,
+            bytes,
+            in_flight,
+            calls,
+            calls_per_second,
+            gigabits_per_second,
+            latency_us: times.summary(),
+        })
+    }
+}
+
+/// Checks a reply, and returns its XID.
+fn check(message: Message<'_>, workload: &Workload) -> Result<u32, Failure> {
+    let damaged = |side| {
+        Failure::Damaged(format!(
+            "the {side} received wrong bytes in the {} workload",
+            workload.name
+        ))
+    };
+    let reply = match message {
+        Message::Reply(reply) => reply,
+        Message::Failed(_, failure) => return Err(Error::from(failure).into()),
+        _ => &[],
+    };
+    let header = ReplyHeader::parse(reply).ok_or(Error::from(CallFailure::BadReply))?;
+    match header.outcome {
+        Ok(())
+            if program::results_are_right(
+                &reply[header.len..],
+                header.xid,
+                workload.operation,
+                workload.bytes,
+            ) =>
+        {
+            Ok(header.xid)
+        }
+        Ok(()) => Err(damaged("client")),
+        Err(Refusal::GarbageArguments) => Err(damaged("server")),
+        Err(refusal) => Err(Error::from(refusal).into()),
+    }
+}

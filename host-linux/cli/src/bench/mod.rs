@@ -1,0 +1,132 @@
+//! `nfsrdma bench`.
+
+mod client;
+mod program;
+mod report;
+mod server;
+
+use crate::address::HostPort;
+use crate::failure::Failure;
+use crate::flags::{Device, seconds, stop_signal};
+use crate::output::Output;
+use crate::ping::Negotiated;
+use clap::Args;
+use client::{Client, Workload};
+use nfsrdma_rpc::{Endpoint, Error, IpNet, NFS_PORT, Options};
+use program::{MAX_DATA, Operation, Program};
+use report::{Ceiling, Chunks, Report};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+const WORKLOADS: [Workload; 8] = [
+    Workload { name: "null", operation: Operation::Null, bytes: 0, in_flight: 1 },
+    Workload { name: "null", operation: Operation::Null, bytes: 0, in_flight: 32 },
+    Workload { name: "inline", operation: Operation::Echo, bytes: 1021, in_flight: 32 },
+    Workload { name: "read_chunk", operation: Operation::Put, bytes: 65_533, in_flight: 16 },
+    Workload { name: "write_chunk", operation: Operation::Get, bytes: 65_533, in_flight: 16 },
+    Workload { name: "read_chunk", operation: Operation::Put, bytes: MAX_DATA, in_flight: 4 },
+    Workload { name: "write_chunk", operation: Operation::Get, bytes: MAX_DATA, in_flight: 4 },
+    Workload { name: "long_message", operation: Operation::Echo, bytes: MAX_DATA, in_flight: 4 },
+];
+
+#[derive(Args)]
+pub struct Bench {
+    /// A machine that runs `nfsrdma bench --listen` [default: a built-in server on loopback]
+    #[arg(value_name = "HOST[:PORT]")]
+    server: Option<HostPort>,
+    /// Be the server for other machines, until SIGTERM or SIGINT [default port: 20049]
+    #[arg(long, value_name = "ADDR[:PORT]", conflicts_with_all = ["server", "bind", "duration"])]
+    listen: Option<HostPort>,
+    /// With --listen: accept clients only from this network or address; repeatable [default: all]
+    #[arg(long, value_name = "CIDR", requires = "listen", value_delimiter = ',', value_parser = crate::address::network)]
+    allow: Vec<IpNet>,
+    /// How long each workload runs
+    #[arg(long, value_name = "SECONDS", default_value = "0.8", value_parser = seconds)]
+    duration: Duration,
+    #[command(flatten)]
+    device: Device,
+}
+
+impl Bench {
+    pub fn run(self, output: &Output) -> Result<(), Failure> {
+        let mut options = self.device.options(&Program);
+        (options.max_connections, options.back_credits) = (16, 0);
+        let report = match (&self.listen, &self.server) {
+            (Some(listen), _) => {
+                options.allow = Some(self.allow.clone()).filter(|allow| !allow.is_empty());
+                let (stop, listen) = (stop_signal()?, listen.resolve_one(NFS_PORT, None)?);
+                let endpoint = Endpoint::listen(listen, &options)?;
+                tracing::info!(%listen, "bench listening");
+                return server::serve(endpoint, stop.as_fd());
+            }
+            (None, Some(server)) => {
+                self.measure(server.resolve_one(NFS_PORT, options.bind)?, &options, output)?
+            }
+            (None, None) => self.measure_locally(options, output)?,
+        };
+        output.report(&report)
+    }
+
+    fn measure(
+        &self,
+        server: SocketAddr,
+        options: &Options,
+        output: &Output,
+    ) -> Result<Report, Failure> {
+        let mut endpoint = Endpoint::client(server.ip(), options)?;
+        let id = endpoint.connect_and_wait(server)?;
+        let (mut client, progress) =
+            (Client { endpoint, id, xid: 0 }, output.progress(WORKLOADS.len() as u64));
+        let mut workloads = Vec::new();
+        for workload in &WORKLOADS {
+            progress.set_message(workload.name);
+            workloads.push(client.run(workload, self.duration)?);
+            progress.inc(1);
+        }
+        let (endpoint, totals) =
+            (&client.endpoint, client.endpoint.counters(id).unwrap_or_default());
+        Ok(Report {
+            server,
+            negotiated: Negotiated::new(endpoint.terms(id), endpoint.mtu(id))?,
+            workloads,
+            chunks: Chunks {
+                read: totals.read_chunks,
+                write: totals.write_chunks,
+                long_call: totals.long_calls,
+                long_reply: totals.long_replies,
+            },
+            packets_resent: endpoint.device_counters().packets_resent,
+            raw_udp: None,
+        })
+    }
+
+    fn measure_locally(&self, mut options: Options, output: &Output) -> Result<Report, Failure> {
+        let address = SocketAddr::new(options.bind.unwrap_or(Ipv4Addr::LOCALHOST.into()), NFS_PORT);
+        let mut serving = options.clone();
+        // The client's capture has both directions. Port 4791 is what Wireshark decodes, but
+        // otherwise any will do, and then a real server can keep it.
+        serving.udp_port = if serving.pcap.take().is_some() { serving.udp_port } else { 0 };
+        let endpoint = Endpoint::listen(address, &serving)?;
+        options.udp_port = endpoint.udp_address().port();
+        let (stop, stopper) =
+            UnixStream::pair().map_err(|error| Failure::System("make a socket pair", error))?;
+        let server = std::thread::spawn(move || server::serve(endpoint, stop.as_fd()));
+        let report = self.measure(address, &options, output);
+        drop(stopper);
+        server.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let mut report = report?;
+
+        let packet_len = report.negotiated.path_mtu as u16;
+        let duration = self.duration.max(Duration::from_millis(50));
+        let gigabits_per_second =
+            nfsrdma_soft::raw_udp_rate(packet_len, duration).map_err(Error::from)? * 8e-9;
+        let largest = report.workloads.iter().filter(|measured| measured.bytes == MAX_DATA);
+        let slowest =
+            largest.map(|measured| measured.gigabits_per_second).fold(f64::INFINITY, f64::min);
+        report.raw_udp =
+            Some(Ceiling { gigabits_per_second, share: slowest / gigabits_per_second });
+        Ok(report)
+    }
+}

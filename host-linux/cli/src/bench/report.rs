@@ -1,0 +1,75 @@
+//! The benchmark's results, as a table or JSON.
+
+use super::client::Measurement;
+use crate::ping::Negotiated;
+use indicatif::HumanBytes;
+use serde::Serialize;
+use std::fmt;
+use std::net::SocketAddr;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub server: SocketAddr,
+    #[serde(flatten)]
+    pub negotiated: Negotiated,
+    pub workloads: Vec<Measurement>,
+    pub chunks: Chunks,
+    pub packets_resent: u64,
+    /// Only with the built-in server.
+    pub raw_udp: Option<Ceiling>,
+}
+
+/// How many calls used each kind of chunk.
+#[derive(Serialize)]
+pub struct Chunks {
+    pub read: u64,
+    pub write: u64,
+    pub long_call: u64,
+    pub long_reply: u64,
+}
+
+#[derive(Serialize)]
+pub struct Ceiling {
+    pub gigabits_per_second: f64,
+    /// The slowest 1 MiB workload's share of it.
+    pub share: f64,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}: {}\n", self.server, self.negotiated)?;
+        writeln!(
+            f,
+            "workload             data  in flight    calls/s    Gb/s  median µs     p99 µs"
+        )?;
+        for Measurement {
+            name,
+            bytes,
+            in_flight,
+            calls_per_second,
+            gigabits_per_second,
+            latency_us,
+            ..
+        } in &self.workloads
+        {
+            let (data, median, p99) =
+                (HumanBytes(*bytes as u64).to_string(), latency_us.median, latency_us.p99);
+            writeln!(
+                f,
+                "{name:<14} {data:>10} {in_flight:>10} {calls_per_second:>10.0} {gigabits_per_second:>7.2} {median:>10.1} {p99:>10.1}"
+            )?;
+        }
+        if let Some(Ceiling { gigabits_per_second, share }) = self.raw_udp {
+            let percent = share * 100.0;
+            write!(
+                f,
+                "\nRaw offloaded UDP carries {gigabits_per_second:.1} Gb/s here; the slowest 1 MiB workload reaches {percent:.0}% of it."
+            )?;
+        }
+        write!(
+            f,
+            "\nEvery byte was checked. Packets resent by the client: {}.",
+            self.packets_resent
+        )
+    }
+}

@@ -1,0 +1,46 @@
+//! Why a command failed, and its exit code.
+
+use nfsrdma_core::qp;
+use nfsrdma_rpc::{Error, Refusal};
+
+pub const EXIT_CODES: &str = "\
+Exit codes:
+  0  success
+  1  any other failure
+  2  wrong arguments
+  3  no answer
+  4  the connection was rejected
+  5  no such RPC program or version
+  6  data arrived damaged";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Rpc(#[from] Error),
+    #[error("cannot resolve {0:?}: {1}")]
+    Resolve(String, std::io::Error),
+    #[error("cannot {0}: {1}")]
+    System(&'static str, std::io::Error),
+    #[error("{0}")]
+    Damaged(String),
+}
+
+impl Failure {
+    /// The exit code, and its name in JSON.
+    pub fn class(&self) -> (u8, &'static str) {
+        match self {
+            Self::Rpc(Error::Invalid(nfsrdma_core::Error::Invalid { .. })) => (2, "usage"),
+            Self::Rpc(
+                Error::NoAnswer(_)
+                | Error::Timeout(..)
+                | Error::Transport(_, qp::Failure::NoAck { .. }),
+            ) => (3, "no_answer"),
+            Self::Rpc(Error::Rejected(..)) => (4, "rejected"),
+            Self::Rpc(Error::Refused(Refusal::NoProgram | Refusal::NoVersion(..))) => {
+                (5, "no_program")
+            }
+            Self::Damaged(_) => (6, "damaged"),
+            _ => (1, "failed"),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The flags that several commands share.
+
+use crate::failure::Failure;
+use clap::Args;
+use nfsrdma_rpc::{Binding, IpNet, Mtu, Options};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Args)]
+pub struct Device {
+    /// The local address to connect from [default: what the routing table says]
+    #[arg(long, value_name = "ADDR")]
+    pub bind: Option<IpAddr>,
+    /// The largest path MTU: 256, 512, 1024, 2048 or 4096 [default: what fits the route]
+    #[arg(long, value_name = "BYTES", value_parser = path_mtu)]
+    mtu: Option<Mtu>,
+    /// Record every RoCE packet in FILE, for Wireshark
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+}
+
+impl Device {
+    pub fn options(&self, binding: &'static dyn Binding) -> Options {
+        let mut options = Options::new(binding);
+        options.bind = self.bind.map(|bind| bind.to_canonical());
+        options.mtu = self.mtu.unwrap_or(options.mtu);
+        options.pcap = self.pcap.clone();
+        options
+    }
+}
+
+#[derive(Args)]
+pub struct Admission {
+    /// Accept clients from this network or address; repeatable [default: loopback only]
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = crate::address::network)]
+    allow: Vec<IpNet>,
+    /// The most clients at once. Each takes up to 12 MiB
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..=65536))]
+    max_connections: u32,
+}
+
+impl Admission {
+    pub fn apply(&self, options: &mut Options) {
+        let loopback = [
+            IpNet::new_assert(Ipv4Addr::new(127, 0, 0, 0).into(), 8),
+            IpAddr::from(Ipv6Addr::LOCALHOST).into(),
+        ];
+        options.allow =
+            Some(if self.allow.is_empty() { loopback.into() } else { self.allow.clone() });
+        options.max_connections = self.max_connections as usize;
+    }
+
+    pub fn log(&self) {
+        let networks: Vec<_> =
+            self.allow.iter().map(|network| network.trunc().to_string()).collect();
+        if networks.is_empty() {
+            tracing::warn!(
+                "only loopback clients are accepted. The server sees this machine's address in place \
+                 of each client's, so its export list cannot tell them apart: name the clients with --allow CIDR"
+            );
+        } else {
+            tracing::info!("accepting clients from {}", networks.join(", "));
+        }
+    }
+}
+
+fn path_mtu(text: &str) -> Result<Mtu, &'static str> {
+    let found = Mtu::ALL.into_iter().find(|mtu| text.trim().parse() == Ok(mtu.bytes()));
+    found.ok_or("a path MTU is 256, 512, 1024, 2048 or 4096; a link MTU of 1500 carries 1024")
+}
+
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=86_400.0).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("write a number of seconds from 0 to 86400, such as 0.5")
+}
+
+/// A stream that becomes readable on SIGTERM or SIGINT.
+pub fn stop_signal() -> Result<UnixStream, Failure> {
+    let register = || {
+        let (stop, signals) = UnixStream::pair()?;
+        signal_hook::low_level::pipe::register(SIGINT, signals.try_clone()?)?;
+        signal_hook::low_level::pipe::register(SIGTERM, signals)?;
+        Ok(stop)
+    };
+    register().map_err(|error| Failure::System("catch signals", error))
+}

@@ -1,0 +1,53 @@
+//! The `nfsrdma` command.
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod bench;
+mod failure;
+mod flags;
+mod latency;
+mod output;
+mod ping;
+mod relay;
+
+use clap::{Parser, Subcommand};
+use std::process::ExitCode;
+
+/// NFS and RPC over RDMA (RoCEv2) on ordinary UDP sockets: no root, no kernel module, no card.
+#[derive(Parser)]
+#[command(name = "nfsrdma", version, after_help = failure::EXIT_CODES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print results, errors and log lines as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Log more; twice to log every dropped packet
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Give a TCP NFS server an RDMA front
+    Gateway(relay::Gateway),
+    /// Let TCP NFS clients reach an RDMA server
+    Proxy(relay::Proxy),
+    /// Make NULL calls, and show the latency and what was negotiated
+    Ping(ping::Ping),
+    /// Move data inline and through every kind of chunk, check it, and show the speed
+    Bench(bench::Bench),
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, json, verbose } = Arguments::parse();
+    let output = output::Output::start(json, verbose);
+    let result = match command {
+        Command::Gateway(gateway) => gateway.run(),
+        Command::Proxy(proxy) => proxy.run(),
+        Command::Ping(ping) => ping.run(&output),
+        Command::Bench(bench) => bench.run(&output),
+    };
+    result.map_or_else(|failure| output.fail(&failure), |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,73 @@
+//! Results go to standard output, as text or JSON. The log and progress go to standard error.
+
+use crate::failure::Failure;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use std::fmt::Display;
+use std::io::{IsTerminal, Write, stderr, stdout};
+use std::process::ExitCode;
+use tracing::Level;
+
+pub struct Output {
+    json: bool,
+}
+
+impl Output {
+    pub fn start(json: bool, verbose: u8) -> Self {
+        let level =
+            [Level::INFO, Level::DEBUG].get(usize::from(verbose)).copied().unwrap_or(Level::TRACE);
+        let log =
+            tracing_subscriber::fmt().with_writer(stderr).with_max_level(level).with_target(false);
+        // A closed standard error must not stop a daemon.
+        let log = log.log_internal_errors(false);
+        if json {
+            log.json().flatten_event(true).init();
+        } else {
+            log.with_ansi(stderr().is_terminal()).init();
+        }
+        Self { json }
+    }
+
+    /// Prints a line that JSON leaves out. A reader that has gone, such as `head`, is no error.
+    pub fn say(&self, line: impl Display) {
+        if !self.json {
+            writeln!(stdout(), "{line}").ok();
+        }
+    }
+
+    pub fn report(&self, report: &(impl Serialize + Display)) -> Result<(), Failure> {
+        let text = if self.json {
+            serde_json::to_string(report).map_err(Into::into)
+        } else {
+            Ok(report.to_string())
+        };
+        match text.and_then(|text| writeln!(stdout(), "{text}")) {
+            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+                Err(Failure::System("write the result", error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A bar that shows only on a terminal, and leaves nothing behind.
+    pub fn progress(&self, steps: u64) -> ProgressBar {
+        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}");
+        let bar = ProgressBar::new(steps).with_finish(indicatif::ProgressFinish::AndClear);
+        bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+    }
+
+    pub fn fail(&self, failure: &Failure) -> ExitCode {
+        let (code, name) = failure.class();
+        if self.json {
+            writeln!(
+                stdout(),
+                "{}",
+                serde_json::json!({"error": name, "message": failure.to_string()})
+            )
+            .ok();
+        } else {
+            writeln!(stderr(), "nfsrdma: {failure}").ok();
+        }
+        ExitCode::from(code)
+    }
+}

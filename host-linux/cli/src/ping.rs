@@ -1,0 +1,151 @@
+//! `nfsrdma ping`.
+
+use crate::address::HostPort;
+use crate::failure::Failure;
+use crate::flags::{Device, seconds, stop_signal};
+use crate::latency::{Latency, Recorder};
+use crate::output::Output;
+use clap::Args;
+use nfsrdma_rpc::{Client, Error, Mtu, NFS_PORT, Nfs, Procedure, Refusal, SendError, Terms};
+use serde::Serialize;
+use std::fmt;
+use std::io::Read;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+#[derive(Args)]
+pub struct Ping {
+    /// The RDMA server [default port: 20049]
+    #[arg(value_name = "HOST[:PORT]")]
+    server: HostPort,
+    /// How many calls to make
+    #[arg(short, long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..))]
+    count: u64,
+    /// The pause between calls
+    #[arg(short, long, value_name = "SECONDS", default_value = "0.2", value_parser = seconds)]
+    interval: Duration,
+    /// How long to wait for the connection, and for each reply
+    #[arg(long, value_name = "SECONDS", default_value = "4", value_parser = seconds)]
+    timeout: Duration,
+    /// The RPC program to call
+    #[arg(long, value_name = "NUMBER", default_value_t = Nfs::PROGRAM)]
+    program: u32,
+    /// Its version [default: 3, or else the highest that the server has]
+    #[arg(long, value_name = "NUMBER")]
+    program_version: Option<u32>,
+    #[command(flatten)]
+    device: Device,
+}
+
+/// What a connection's two ends agreed.
+#[derive(Serialize)]
+pub struct Negotiated {
+    credits: u32,
+    inline_send: u32,
+    inline_receive: u32,
+    remote_invalidation: bool,
+    pub path_mtu: u32,
+}
+
+impl Negotiated {
+    pub fn new(terms: Option<Terms>, mtu: Option<Mtu>) -> Result<Self, Error> {
+        let (Terms { credits, inline_send, inline_receive, remote_invalidation, .. }, mtu) =
+            terms.zip(mtu).ok_or(SendError::ConnectionLost)?;
+        Ok(Self {
+            credits,
+            inline_send,
+            inline_receive,
+            remote_invalidation,
+            path_mtu: mtu.bytes(),
+        })
+    }
+}
+
+impl fmt::Display for Negotiated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { credits, inline_send, inline_receive, path_mtu, .. } = self;
+        write!(
+            f,
+            "{credits} credits, inline {inline_send} bytes out and {inline_receive} in, path MTU {path_mtu}"
+        )
+    }
+}
+
+#[derive(Serialize)]
+struct Report {
+    server: SocketAddr,
+    program: u32,
+    version: u32,
+    calls: u64,
+    latency_us: Latency,
+    #[serde(flatten)]
+    negotiated: Negotiated,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            server,
+            program,
+            version,
+            calls,
+            latency_us: Latency { min, median, max, .. },
+            negotiated,
+        } = self;
+        writeln!(f, "{server} program {program} version {version}: {negotiated}")?;
+        write!(f, "{calls} answered; latency min {min:.1}, median {median:.1}, max {max:.1} µs")
+    }
+}
+
+impl Ping {
+    pub fn run(self, output: &Output) -> Result<(), Failure> {
+        let mut options = self.device.options(&Nfs);
+        (options.connect_timeout, options.call_timeout) = (self.timeout, self.timeout);
+        let server = self.server.resolve_one(NFS_PORT, options.bind)?;
+        let mut client = Client::connect(server, &options)?;
+        let mut null = Procedure {
+            program: self.program,
+            version: self.program_version.unwrap_or(3),
+            number: 0,
+        };
+        let mut may_adapt = self.program_version.is_none();
+        let (mut times, mut stop, progress) =
+            (Recorder::new(), stop_signal()?, output.progress(self.count));
+        while times.count() < self.count {
+            let start = Instant::now();
+            match client.call(null, &[]) {
+                Err(Error::Refused(Refusal::NoVersion(_, highest)))
+                    if std::mem::take(&mut may_adapt) =>
+                {
+                    null.version = highest;
+                    continue;
+                }
+                result => result?,
+            };
+            let time = start.elapsed();
+            times.record(time);
+            progress.suspend(|| {
+                output.say(format_args!("reply {} from {server} in {time:.1?}", times.count()))
+            });
+            progress.inc(1);
+            // The pause is a wait for a signal, after which the summary is still printed.
+            let pause =
+                stop.set_read_timeout(Some(self.interval)).or_else(|_| stop.set_nonblocking(true));
+            if times.count() < self.count && pause.and_then(|()| stop.read_exact(&mut [0])).is_ok()
+            {
+                break;
+            }
+        }
+        drop(progress);
+        let negotiated = Negotiated::new(client.terms(), client.mtu())?;
+        let Procedure { program, version, .. } = null;
+        output.report(&Report {
+            server,
+            program,
+            version,
+            calls: times.count(),
+            latency_us: times.summary(),
+            negotiated,
+        })
+    }
+}

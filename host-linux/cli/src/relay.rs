@@ -1,0 +1,85 @@
+//! `nfsrdma gateway` and `nfsrdma proxy`.
+
+use crate::address::HostPort;
+use crate::failure::Failure;
+use crate::flags::{Admission, Device, stop_signal};
+use clap::Args;
+use nfsrdma_rpc::{NFS_PORT, Nfs, Options, Relay, Upstream};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+const TCP_NFS_PORT: u16 = 2049;
+
+#[derive(Args)]
+pub struct Gateway {
+    /// Where RDMA clients connect; [::] is every address of both families [default port: 20049]
+    #[arg(long, value_name = "ADDR[:PORT]")]
+    listen: HostPort,
+    /// The TCP NFS server [default port: 2049]
+    #[arg(long, value_name = "HOST:PORT")]
+    upstream: HostPort,
+    /// Connect to the upstream from a privileged port, as `secure` exports demand
+    #[arg(long)]
+    resvport: bool,
+    #[command(flatten)]
+    admission: Admission,
+    #[command(flatten)]
+    device: Device,
+}
+
+#[derive(Args)]
+pub struct Proxy {
+    /// Where TCP clients connect [default port: 2049]
+    #[arg(long, value_name = "ADDR:PORT")]
+    listen: HostPort,
+    /// The RDMA NFS server [default port: 20049]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    server: HostPort,
+    #[command(flatten)]
+    admission: Admission,
+    #[command(flatten)]
+    device: Device,
+}
+
+fn options(device: &Device, admission: &Admission) -> Options {
+    let mut options = device.options(&Nfs);
+    admission.apply(&mut options);
+    options
+}
+
+impl Gateway {
+    pub fn run(self) -> Result<(), Failure> {
+        let (stop, options) = (stop_signal()?, options(&self.device, &self.admission));
+        let listen = self.listen.resolve_one(NFS_PORT, None)?;
+        let mut upstream = Upstream::new(self.upstream.resolve(TCP_NFS_PORT)?);
+        (upstream.bind, upstream.reserved_port) = (options.bind, self.resvport);
+        let first = upstream.addresses[0];
+        let relay = Relay::gateway(listen, upstream, &options)?;
+        self.admission.log();
+        tracing::info!(%listen, upstream = %first, "gateway listening");
+        serve(relay, &stop)
+    }
+}
+
+impl Proxy {
+    pub fn run(self) -> Result<(), Failure> {
+        let (stop, options) = (stop_signal()?, options(&self.device, &self.admission));
+        let listen = self.listen.resolve_one(TCP_NFS_PORT, None)?;
+        let server = self.server.resolve_one(NFS_PORT, options.bind)?;
+        let relay = Relay::proxy(listen, server, &options)?;
+        self.admission.log();
+        tracing::info!(%listen, %server, "proxy listening");
+        serve(relay, &stop)
+    }
+}
+
+fn serve(relay: Relay, stop: &UnixStream) -> Result<(), Failure> {
+    let totals = relay.run(stop.as_fd())?;
+    for (reason, packets) in totals.drops() {
+        tracing::info!(reason = reason.name(), packets, "dropped because {reason}");
+    }
+    let nfsrdma_core::DeviceCounters { packets_sent, packets_received, packets_resent, .. } =
+        totals;
+    tracing::info!(packets_sent, packets_received, packets_resent, "stopped");
+    Ok(())
+}

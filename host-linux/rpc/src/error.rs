@@ -1,0 +1,98 @@
+//! Errors, worded so that they can be shown to a user as they are.
+
+use crate::{CallFailure, Refusal, SendError};
+use nfsrdma_core::cm::{End, RejectReason};
+use nfsrdma_core::qp::{Failure, Wait};
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+/// Why one of our servers refused a connection. It tells the client in the rejection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[repr(u8)]
+pub enum Denial {
+    /// The client's address is not allowed.
+    #[error("the client's address is not allowed: add it to the server's --allow list")]
+    NotAllowed = 1,
+    /// The server is at its limit of connections, or out of memory.
+    #[error(
+        "the server has no room for another connection: close some, or raise its --max-connections"
+    )]
+    Full = 2,
+    /// A gateway cannot reach its upstream.
+    #[error("the gateway cannot reach its upstream server: see the gateway's log")]
+    UpstreamDown = 3,
+    /// The client's path MTU does not fit the server's link.
+    #[error("the client's path MTU is too large for the server's link: lower the client's MTU")]
+    Mtu = 4,
+}
+
+impl Denial {
+    const TAG: &[u8; 7] = b"nfsrdma";
+
+    pub(crate) fn encode(self) -> Vec<u8> {
+        [&Self::TAG[..], &[self as u8]].concat()
+    }
+
+    pub(crate) fn decode(private_data: &[u8]) -> Option<Self> {
+        let code = *private_data.strip_prefix(Self::TAG)?.first()?;
+        [Self::NotAllowed, Self::Full, Self::UpstreamDown, Self::Mtu]
+            .into_iter()
+            .find(|denial| *denial as u8 == code)
+    }
+}
+
+/// Why something failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The device could not be opened or run.
+    #[error(transparent)]
+    Device(#[from] nfsrdma_soft::Error),
+    /// A setting is out of range, a limit is reached, or a connection is unknown.
+    #[error(transparent)]
+    Invalid(#[from] nfsrdma_core::Error),
+    /// A system call failed.
+    #[error("cannot {0}: {1}")]
+    System(String, io::Error),
+    /// The peer did not answer while connecting.
+    #[error(
+        "no answer from {}: check that it is up, that it has a RoCEv2 device on that address, and \
+         that no firewall blocks UDP port 4791 in either direction",
+        .0.ip()
+    )]
+    NoAnswer(SocketAddr),
+    /// The peer rejected the connection. Our own servers say why.
+    #[error("{0} rejected the connection: {why}", why = match .2 {
+        Some(denial) => denial.to_string(),
+        None => .1.to_string(),
+    })]
+    Rejected(SocketAddr, RejectReason, Option<Denial>),
+    /// The connection ended in an orderly way.
+    #[error("the connection with {0} ended: {1}")]
+    Disconnected(SocketAddr, End),
+    /// The connection's queue pair failed.
+    #[error("the connection with {0} failed: {1}")]
+    Transport(SocketAddr, Failure),
+    /// No reply came in this time. The wait is the queue pair's, if it had one.
+    #[error("no reply within {0:?}: {why}", why = match .1 {
+        Some(wait) => format!("the queue pair has {wait}"),
+        None => "the server acknowledged the call, but has not answered it".into(),
+    })]
+    Timeout(Duration, Option<Wait>),
+    /// The message could not be sent.
+    #[error(transparent)]
+    Send(#[from] SendError),
+    /// The call ended without a reply.
+    #[error(transparent)]
+    Call(#[from] CallFailure),
+    /// The server replied that it did not run the call.
+    #[error("the server did not run the call: {0}")]
+    Refused(#[from] Refusal),
+}
+
+/// Turns a system call's error into ours. `doing` completes "cannot ...".
+pub(crate) fn system(doing: impl Into<String>) -> impl FnOnce(io::Error) -> Error {
+    |error| Error::System(doing.into(), error)
+}

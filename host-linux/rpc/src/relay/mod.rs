@@ -1,0 +1,221 @@
+//! The gateway and the proxy: one event loop that joins TCP streams to RDMA connections.
+
+mod openings;
+mod records;
+mod session;
+mod upstream;
+
+pub use upstream::Upstream;
+
+use crate::error::system;
+use crate::throttle::Throttle;
+use crate::{ConnectionId, Endpoint, EndpointEvent, Error, Options};
+use mio::net::TcpListener;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
+use nfsrdma_core::DeviceCounters;
+use openings::{Dial, Front};
+use session::{Progress, Session};
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+const STOP: Token = Token(0);
+const DEVICE: Token = Token(1);
+const LISTENER: Token = Token(2);
+const FIRST_STREAM: usize = 3;
+
+/// Carries RPC between TCP and RDMA, with one connection on each side for every client.
+///
+/// When either connection ends, so does the other. The client then reconnects and repeats its
+/// calls, as it would if the server had restarted. What happens is logged through `tracing`.
+pub struct Relay {
+    endpoint: Endpoint,
+    options: Options,
+    front: Front,
+    poll: Poll,
+    sessions: HashMap<Token, Session>,
+    /// A gateway's upstream connections that are being made.
+    dials: HashMap<Token, Dial>,
+    tokens: HashMap<ConnectionId, Token>,
+    next_token: usize,
+    /// The streams that may have something to do.
+    due: HashSet<Token>,
+    log: Throttle,
+}
+
+impl Relay {
+    /// A gateway: RDMA clients at `listen` reach a TCP server.
+    pub fn gateway(
+        listen: SocketAddr,
+        upstream: Upstream,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        upstream.check()?;
+        Self::new(Endpoint::listen(listen, options)?, Front::Gateway(upstream), options)
+    }
+
+    /// A proxy: TCP clients at `listen` reach an RDMA server.
+    pub fn proxy(listen: SocketAddr, server: SocketAddr, options: &Options) -> Result<Self, Error> {
+        let listener = TcpListener::bind(listen).map_err(|error| match error.kind() {
+            ErrorKind::AddrNotAvailable => nfsrdma_soft::Error::NotLocal(listen.ip()).into(),
+            ErrorKind::AddrInUse => {
+                system(format!("listen on TCP {listen} (`ss -tlpn` shows what has it)"))(error)
+            }
+            _ => system(format!("listen on TCP {listen}"))(error),
+        })?;
+        Self::new(
+            Endpoint::client(server.ip(), options)?,
+            Front::Proxy { listener, server, retry: None },
+            options,
+        )
+    }
+
+    fn new(endpoint: Endpoint, mut front: Front, options: &Options) -> Result<Self, Error> {
+        let poll = Poll::new().and_then(|poll| {
+            poll.registry().register(
+                &mut SourceFd(&endpoint.as_fd().as_raw_fd()),
+                DEVICE,
+                Interest::READABLE,
+            )?;
+            if let Front::Proxy { listener, .. } = &mut front {
+                poll.registry().register(listener, LISTENER, Interest::READABLE)?;
+            }
+            Ok(poll)
+        });
+        Ok(Self {
+            endpoint,
+            options: options.clone(),
+            front,
+            poll: poll.map_err(system("set up polling"))?,
+            sessions: HashMap::new(),
+            dials: HashMap::new(),
+            tokens: HashMap::new(),
+            next_token: FIRST_STREAM,
+            due: HashSet::new(),
+            log: Throttle::default(),
+        })
+    }
+
+    /// A gateway's UDP address, or a proxy's TCP address, with the port that it got.
+    pub fn address(&self) -> SocketAddr {
+        match &self.front {
+            Front::Proxy { listener, .. } => listener.local_addr().ok(),
+            Front::Gateway(_) => None,
+        }
+        .unwrap_or(self.endpoint.udp_address())
+    }
+
+    /// Serves until `stop` is readable, then disconnects, which takes a second at most. Returns
+    /// the device's totals.
+    pub fn run(mut self, stop: BorrowedFd<'_>) -> Result<DeviceCounters, Error> {
+        let registered = self.poll.registry().register(
+            &mut SourceFd(&stop.as_raw_fd()),
+            STOP,
+            Interest::READABLE,
+        );
+        registered.map_err(system("watch for the signal to stop"))?;
+        self.dial(None, 0, None);
+        let mut events = Events::with_capacity(256);
+        loop {
+            let timeout = self.timeout();
+            match self.poll.poll(&mut events, timeout) {
+                Err(error) if error.kind() != ErrorKind::Interrupted => {
+                    return Err(system("poll")(error));
+                }
+                _ => {}
+            }
+            for event in &events {
+                match event.token() {
+                    STOP => return Ok(self.stop()),
+                    DEVICE => {}
+                    LISTENER => self.accept_streams(),
+                    token => drop(self.due.insert(token)),
+                }
+            }
+            self.endpoint.drive()?;
+            self.take_events();
+            self.expire(Instant::now());
+            for token in std::mem::take(&mut self.due) {
+                self.finish_dial(token);
+                self.pump(token);
+            }
+            self.endpoint.flush();
+        }
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        let busy = (!self.due.is_empty()).then_some(Duration::ZERO);
+        let opening =
+            self.next_deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        [busy, opening, self.endpoint.timeout()].into_iter().flatten().min()
+    }
+
+    fn take_events(&mut self) {
+        while let Some(event) = self.endpoint.next_event() {
+            match event {
+                EndpointEvent::Request(id) => self.dial(Some(id), 0, None),
+                EndpointEvent::Connected(id) | EndpointEvent::Ready(id) => {
+                    self.due.extend(self.tokens.get(&id))
+                }
+                EndpointEvent::Ended(id, error) => {
+                    // Replies that did arrive are still passed on, if TCP takes them at once.
+                    if let Some(session) =
+                        self.tokens.get(&id).and_then(|token| self.sessions.get_mut(token))
+                    {
+                        session.pass_to_tcp(&mut self.endpoint, &mut self.log).ok();
+                    }
+                    self.end(id, matches!(error, Error::Disconnected(..)), &error);
+                }
+            }
+        }
+    }
+
+    fn pump(&mut self, token: Token) {
+        let Some(session) = self.sessions.get_mut(&token) else { return };
+        let (id, side) = (session.id, self.front.tcp_peer());
+        match session.pump(&mut self.endpoint, &mut self.log) {
+            Ok(Progress::Waiting) => {}
+            Ok(Progress::Unfinished) => drop(self.due.insert(token)),
+            Ok(Progress::Done) => {
+                self.end(id, true, &format_args!("the {side} closed its TCP connection"))
+            }
+            Err(error) => {
+                self.end(id, false, &format_args!("the {side}'s TCP connection failed: {error}"))
+            }
+        }
+    }
+
+    fn end(&mut self, id: ConnectionId, orderly: bool, why: &dyn Display) {
+        let token = self.tokens.remove(&id);
+        token.and_then(|token| self.dials.remove(&token));
+        if let Some(Session { client, .. }) = token.and_then(|token| self.sessions.remove(&token))
+            && self.log.allows()
+        {
+            let totals = self.endpoint.counters(id).unwrap_or_default();
+            let (calls, callbacks) = match self.front {
+                Front::Gateway(_) => (totals.calls_received, totals.calls_sent),
+                Front::Proxy { .. } => (totals.calls_sent, totals.calls_received),
+            };
+            let (read_chunks, write_chunks) = (totals.read_chunks, totals.write_chunks);
+            let (long_calls, long_replies) = (totals.long_calls, totals.long_replies);
+            macro_rules! log {
+                ($level:ident) => {
+                    tracing::$level!(%client, calls, callbacks, read_chunks, write_chunks, long_calls, long_replies, "client gone: {why}")
+                };
+            }
+            if orderly { log!(info) } else { log!(warn) }
+        }
+        self.endpoint.close(id);
+    }
+
+    fn stop(mut self) -> DeviceCounters {
+        for id in self.tokens.keys().copied().collect::<Vec<_>>() {
+            self.end(id, true, &"shutting down");
+        }
+        self.endpoint.device_counters().clone()
+    }
+}

@@ -1,0 +1,248 @@
+//! RPC over TCP: record marking (RFC 5531, section 11), without blocking and in bounded memory.
+
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+
+const LAST_FRAGMENT: u32 = 1 << 31;
+/// How much is read at once when the length of what comes next is not known.
+const READ_AHEAD: usize = 16 * 1024;
+/// What is kept of a record that is too long: its XID and direction.
+const STUB: usize = 8;
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Input<'a> {
+    Record(&'a [u8]),
+    /// The start of a record that was over the limit. The rest has been skipped.
+    TooLong(&'a [u8]),
+    /// Nothing yet.
+    Blocked,
+    /// It has read its share, and must be called again.
+    Yielded,
+    Closed,
+}
+
+pub(super) struct Reader {
+    limit: usize,
+    /// Bytes read ahead, and the range of them that is still to be used.
+    ahead: Box<[u8]>,
+    unused: std::ops::Range<usize>,
+    /// The record so far is the first `len` bytes.
+    record: Vec<u8>,
+    len: usize,
+    /// The bytes left of the current fragment, and whether it is the record's last.
+    fragment: (usize, bool),
+    too_long: bool,
+}
+
+impl Reader {
+    pub fn new(limit: usize) -> Self {
+        let ahead = vec![0; READ_AHEAD].into();
+        Self {
+            limit,
+            ahead,
+            unused: 0..0,
+            record: Vec::new(),
+            len: 0,
+            fragment: (0, false),
+            too_long: false,
+        }
+    }
+
+    /// The next record. It is given again until [`Self::consume`].
+    pub fn peek(&mut self, stream: &mut impl Read) -> io::Result<Input<'_>> {
+        for _ in 0..4096 {
+            if self.fragment == (0, true) {
+                let record = &self.record[..self.len];
+                return Ok(if self.too_long {
+                    Input::TooLong(record)
+                } else {
+                    Input::Record(record)
+                });
+            }
+            match self.step(stream) {
+                Ok(0) => return Ok(Input::Closed),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Input::Blocked),
+                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(Input::Yielded)
+    }
+
+    pub fn consume(&mut self) {
+        (self.len, self.fragment, self.too_long) = (0, (0, false), false);
+    }
+
+    /// Takes some bytes, and returns how many. Zero is the end of the stream.
+    fn step(&mut self, stream: &mut impl Read) -> io::Result<usize> {
+        let (left, unused) = (self.fragment.0, &self.ahead[self.unused.clone()]);
+        if let (0, Some(mark)) = (left, unused.first_chunk()) {
+            self.start_fragment(u32::from_be_bytes(*mark));
+            self.unused.start += 4;
+            return Ok(4);
+        }
+        let end = if self.too_long { STUB } else { self.len + left };
+        let room = &mut self.record[self.len..end];
+        let taken = if left > 0 && !unused.is_empty() {
+            let taken = left.min(unused.len());
+            let kept = taken.min(room.len());
+            room[..kept].copy_from_slice(&unused[..kept]);
+            self.unused.start += taken;
+            taken
+        } else if left >= READ_AHEAD && !self.too_long {
+            stream.read(room)?
+        } else {
+            let kept = self.unused.len();
+            self.ahead.copy_within(self.unused.clone(), 0);
+            self.unused = 0..kept;
+            let read = stream.read(&mut self.ahead[kept..])?;
+            self.unused.end += read;
+            return Ok(read);
+        };
+        (self.len, self.fragment.0) = ((self.len + taken).min(end), left - taken);
+        Ok(taken)
+    }
+
+    fn start_fragment(&mut self, mark: u32) {
+        self.fragment = ((mark & !LAST_FRAGMENT) as usize, mark & LAST_FRAGMENT != 0);
+        self.too_long |= self.len + self.fragment.0 > self.limit;
+        let end = if self.too_long { STUB } else { self.len + self.fragment.0 };
+        self.len = self.len.min(end);
+        if end > self.record.len() {
+            self.record.reserve_exact(end - self.record.len());
+            self.record.resize(end, 0);
+        }
+    }
+}
+
+/// Holds what a full socket has not taken of one record.
+#[derive(Default)]
+pub(super) struct Writer {
+    rest: Vec<u8>,
+    written: usize,
+}
+
+impl Writer {
+    /// Writes a record. Call it only when [`Self::flush`] has returned true.
+    pub fn write(&mut self, stream: &mut impl Write, record: &[u8]) -> io::Result<()> {
+        let mark = (LAST_FRAGMENT | record.len() as u32).to_be_bytes();
+        let written =
+            without_blocking(stream.write_vectored(&[IoSlice::new(&mark), IoSlice::new(record)]))?
+                .unwrap_or(0);
+        self.written = 0;
+        self.rest.clear();
+        self.rest.extend_from_slice(&mark[written.min(4)..]);
+        self.rest.extend_from_slice(&record[written.saturating_sub(4)..]);
+        Ok(())
+    }
+
+    /// Returns whether everything has been written.
+    pub fn flush(&mut self, stream: &mut impl Write) -> io::Result<bool> {
+        while self.written < self.rest.len() {
+            let Some(written) = without_blocking(stream.write(&self.rest[self.written..]))? else {
+                return Ok(false);
+            };
+            self.written += written;
+        }
+        Ok(true)
+    }
+}
+
+fn without_blocking(result: io::Result<usize>) -> io::Result<Option<usize>> {
+    match result {
+        Ok(0) => Err(ErrorKind::WriteZero.into()),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Moves at most `step` bytes, and blocks on every other call.
+    struct Trickle {
+        bytes: std::collections::VecDeque<u8>,
+        step: usize,
+        blocked: bool,
+    }
+
+    impl Trickle {
+        fn allowance(&mut self, wanted: usize) -> io::Result<usize> {
+            self.blocked = !self.blocked;
+            if self.blocked { Err(ErrorKind::WouldBlock.into()) } else { Ok(wanted.min(self.step)) }
+        }
+    }
+
+    impl Read for Trickle {
+        fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+            let len = self.allowance(out.len())?;
+            self.bytes.read(&mut out[..len])
+        }
+    }
+
+    impl Write for Trickle {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            let len = self.allowance(bytes.len())?;
+            self.bytes.write(&bytes[..len])
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    fn read_all(stream: &mut Trickle, limit: usize) -> Vec<(bool, Vec<u8>)> {
+        let (mut reader, mut records) = (Reader::new(limit), Vec::new());
+        loop {
+            match reader.peek(stream).unwrap() {
+                Input::Record(record) => records.push((true, record.to_vec())),
+                Input::TooLong(start) => records.push((false, start.to_vec())),
+                Input::Blocked | Input::Yielded => continue,
+                Input::Closed => break,
+            }
+            assert!(reader.record.capacity() <= limit);
+            reader.consume();
+        }
+        records
+    }
+
+    #[test]
+    fn records_survive_any_split_of_the_stream() {
+        let records: Vec<Vec<u8>> =
+            [0, 1, 40, 70_000, 3].map(|len| (0..len).map(|n| (n % 251) as u8).collect()).into();
+        for step in [1, 3, 4, 5, 4096, 1 << 20] {
+            let (mut stream, mut writer) =
+                (Trickle { bytes: [].into(), step, blocked: false }, Writer::default());
+            for record in &records {
+                writer.write(&mut stream, record).unwrap();
+                while !writer.flush(&mut stream).unwrap() {}
+            }
+            let expected: Vec<_> = records.iter().map(|record| (true, record.clone())).collect();
+            assert_eq!(read_all(&mut stream, 70_000), expected);
+        }
+    }
+
+    #[test]
+    fn fragments_are_joined_and_a_long_record_is_skipped_but_for_its_start() {
+        let fragment = |last: u32, bytes: &[u8]| {
+            [&(last << 31 | bytes.len() as u32).to_be_bytes(), bytes].concat()
+        };
+        let parts = [
+            fragment(0, b"abc"),
+            fragment(0, b""),
+            fragment(1, b"def"),
+            fragment(0, b"0123"),
+            fragment(1, &[b'x'; 50_000]),
+            fragment(1, b"next"),
+        ];
+        for step in [1, 7, 1 << 20] {
+            let mut stream = Trickle { bytes: parts.concat().into(), step, blocked: false };
+            let expected = [
+                (true, b"abcdef".to_vec()),
+                (false, b"0123xxxx".to_vec()),
+                (true, b"next".to_vec()),
+            ];
+            assert_eq!(read_all(&mut stream, 100), expected);
+        }
+    }
+}

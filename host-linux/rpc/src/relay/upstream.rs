@@ -1,0 +1,91 @@
+//! A gateway's TCP connections to its upstream server.
+
+use crate::Error;
+use crate::error::system;
+use mio::net::TcpStream;
+use socket2::{Domain, Socket, Type};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
+
+/// The privileged ports that Linux's own NFS client uses.
+const RESERVED_PORTS: RangeInclusive<u16> = 665..=1023;
+
+/// The TCP server behind a gateway.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Upstream {
+    /// Its addresses, which are tried in order.
+    pub addresses: Vec<SocketAddr>,
+    /// The local address to connect from.
+    pub bind: Option<IpAddr>,
+    /// Whether to connect from a privileged port, as `secure` exports demand. Every allowed client
+    /// is then trusted as far as this machine's root is.
+    pub reserved_port: bool,
+}
+
+impl Upstream {
+    /// A server at these addresses, reached from any address and port.
+    pub fn new(addresses: Vec<SocketAddr>) -> Self {
+        Self { addresses, bind: None, reserved_port: false }
+    }
+
+    /// Finds what no later connection could survive: a wrong local address, or a missing right.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let usable = |address: &&SocketAddr| {
+            self.bind.is_none_or(|bind| bind.is_ipv4() == address.is_ipv4())
+        };
+        let reason = "it has no address, or none of the bind address's family";
+        let address = self
+            .addresses
+            .iter()
+            .find(usable)
+            .ok_or(nfsrdma_core::Error::Invalid { field: "upstream", reason })?;
+        self.socket(*address).map(drop).map_err(|error| match (error.kind(), self.bind) {
+            (ErrorKind::PermissionDenied, _) => system(
+                "take a privileged port for --resvport, which needs root or CAP_NET_BIND_SERVICE",
+            )(error),
+            (ErrorKind::AddrNotAvailable, Some(bind)) => nfsrdma_soft::Error::NotLocal(bind).into(),
+            _ => system("open a socket for the upstream")(error),
+        })
+    }
+
+    fn socket(&self, address: SocketAddr) -> io::Result<Socket> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        let any = if address.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let bind = |port| socket.bind(&SocketAddr::new(self.bind.unwrap_or(any), port).into());
+        if self.reserved_port {
+            let in_use = |result: &io::Result<()>| {
+                result.as_ref().is_err_and(|e| e.kind() == ErrorKind::AddrInUse)
+            };
+            let bound = RESERVED_PORTS.rev().map(bind).find(|result| !in_use(result));
+            bound.unwrap_or_else(|| Err(io::Error::other("every privileged port is in use")))?;
+        } else if self.bind.is_some() {
+            bind(0)?;
+        }
+        Ok(socket)
+    }
+
+    /// Starts to connect, without waiting.
+    pub(super) fn dial(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        let socket = self.socket(address)?;
+        socket.set_nonblocking(true)?;
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+            _ => Ok(TcpStream::from_std(socket.into())),
+        }
+    }
+
+    pub(super) fn unreachable(&self, error: &io::Error) -> String {
+        let addresses: Vec<_> = self.addresses.iter().map(SocketAddr::to_string).collect();
+        format!(
+            "cannot reach the upstream at {}: {error}. Check that an NFS server listens on that TCP \
+             port and that no firewall is in the way, or correct --upstream",
+            addresses.join(" or ")
+        )
+    }
+}

@@ -1,0 +1,234 @@
+//! The core's device, joined to a socket and a clock.
+
+use crate::capture::Capture;
+use crate::sender::Sender;
+use crate::socket::{Inbox, Socket};
+use crate::{Error, Heap};
+use nfsrdma_core::wire::UDP_PORT;
+use nfsrdma_core::{Device, DeviceConfig, DeviceStorage, Instant, Memory, Mtu, Usage};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// How soon a full socket is tried again, so that its owner need not watch for writability.
+const RETRY_FULL: Duration = Duration::from_micros(200);
+/// After this long a full socket counts as a link that drops, so that timers run and work fails.
+const GIVE_UP_FULL: Duration = Duration::from_millis(500);
+/// The most batches in one flush, so that a long transfer does not keep its ACKs waiting.
+const MAX_BATCHES: usize = 8;
+
+/// How to open a device.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The local address. `0.0.0.0` takes every IPv4 address, and `::` those of both families.
+    pub address: IpAddr,
+    /// The UDP port. Only our own devices can reach another than 4791; 0 takes any that is free.
+    pub port: u16,
+    /// The largest path MTU to allow. [`crate::path_to`] says what fits the way to a peer.
+    pub mtu: Mtu,
+    /// The most of each object.
+    pub limits: Usage,
+    /// The socket buffer size to ask for. The kernel caps it at `net.core.rmem_max` and `wmem_max`.
+    pub socket_buffer: usize,
+    /// Whether to use segmentation and receive offload where the kernel has them.
+    pub offload: bool,
+    /// A file to record every packet in.
+    pub pcap: Option<PathBuf>,
+}
+
+impl Options {
+    pub(crate) const SOCKET_BUFFER: usize = 4 << 20;
+
+    /// Port 4791 of `address`, with room for 256 of each object.
+    pub fn new(address: IpAddr) -> Self {
+        Self {
+            address,
+            port: UDP_PORT,
+            mtu: Mtu::M4096,
+            limits: Usage::each(256),
+            socket_buffer: Self::SOCKET_BUFFER,
+            offload: true,
+            pcap: None,
+        }
+    }
+}
+
+/// What the socket has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SocketCounters {
+    /// Sends that the kernel took. With offload, each carries many packets.
+    pub sends: u64,
+    /// Packets that the kernel would not send.
+    pub refused: u64,
+}
+
+/// A software RDMA device on a UDP socket. Its descriptor is readable when packets wait.
+pub struct SoftDevice {
+    core: Device<Heap>,
+    socket: Socket,
+    inbox: Inbox,
+    sender: Sender,
+    capture: Option<Capture>,
+    epoch: std::time::Instant,
+    counters: SocketCounters,
+    more_to_receive: bool,
+    more_to_send: bool,
+    full_since: Option<std::time::Instant>,
+}
+
+impl SoftDevice {
+    /// Binds the socket, and makes a device with a new random seed.
+    pub fn open(options: &Options) -> Result<Self, Error> {
+        let address = SocketAddr::new(options.address.to_canonical(), options.port);
+        let socket = Socket::bind(address, options.socket_buffer, options.offload)
+            .map_err(|error| Error::binding(address, error))?;
+        let mut seed = [0; 16];
+        getrandom::fill(&mut seed)
+            .map_err(|error| Error::System("get a random seed", error.into()))?;
+        let mut config = DeviceConfig::new(seed, options.mtu);
+        config.udp_port = socket.address.port();
+        config.crc = crate::crc32;
+        // The peer's buffer is likely to be like ours, and the kernel's overhead takes up to half.
+        let buffer = socket
+            .receive_buffer_size()
+            .map_err(|error| Error::System("size the socket", error))?;
+        config.window_bytes =
+            config.window_bytes.min(u32::try_from(buffer / 2).unwrap_or(u32::MAX));
+        Ok(Self {
+            core: Device::new(&config, DeviceStorage::allocate(&options.limits)),
+            socket,
+            inbox: Inbox::new(),
+            sender: Sender::new(),
+            capture: options.pcap.as_deref().map(Capture::create).transpose()?,
+            epoch: std::time::Instant::now(),
+            counters: SocketCounters::default(),
+            more_to_receive: false,
+            more_to_send: false,
+            full_since: None,
+        })
+    }
+
+    /// The device itself.
+    pub fn core(&self) -> &Device<Heap> {
+        &self.core
+    }
+
+    /// The device itself. Call [`Self::flush`] after changing it.
+    pub fn core_mut(&mut self) -> &mut Device<Heap> {
+        &mut self.core
+    }
+
+    /// The address and UDP port that it is bound to.
+    pub fn address(&self) -> SocketAddr {
+        self.socket.address
+    }
+
+    /// The device's clock.
+    pub fn now(&self) -> Instant {
+        Instant::from_nanos(self.epoch.elapsed().as_nanos() as u64)
+    }
+
+    /// What the socket has done.
+    pub fn counters(&self) -> SocketCounters {
+        self.counters
+    }
+
+    /// Why the kernel last refused to send a packet.
+    pub fn last_send_error(&self) -> Option<&std::io::Error> {
+        self.sender.last_error.as_ref()
+    }
+
+    /// Hands one batch of arrived packets to the device, without waiting.
+    pub fn receive<M: Memory + ?Sized>(&mut self, memory: &mut M) -> Result<(), Error> {
+        let now = self.now();
+        let more = self.socket.receive(&mut self.inbox, |envelope, packet| {
+            if let Some(capture) = &mut self.capture {
+                capture.record(envelope, packet);
+            }
+            if let Err(reason) = self.core.receive(now, memory, envelope, packet) {
+                tracing::trace!(from = %envelope.source, "dropped a packet: {reason}");
+            }
+        });
+        self.more_to_receive = more.map_err(|error| Error::System("receive", error))?;
+        self.flush_capture();
+        Ok(())
+    }
+
+    /// Runs the timers and sends what the device has to send, up to 1 MiB. This too can complete
+    /// work.
+    pub fn flush<M: Memory + ?Sized>(&mut self, memory: &mut M) {
+        self.more_to_send = true;
+        for _ in 0..MAX_BATCHES {
+            if self.sender.is_empty() {
+                self.more_to_send = self.fill(memory);
+            }
+            if self.sender.flush(&mut self.socket, &mut self.counters) {
+                self.full_since = None;
+            } else if self.full_since.get_or_insert_with(std::time::Instant::now).elapsed()
+                > GIVE_UP_FULL
+            {
+                self.sender.discard(&mut self.counters);
+            } else {
+                break;
+            }
+            if !self.more_to_send {
+                break;
+            }
+        }
+        self.flush_capture();
+    }
+
+    /// Fills a batch. Returns whether the device may have more.
+    fn fill<M: Memory + ?Sized>(&mut self, memory: &mut M) -> bool {
+        let now = self.now();
+        while let Some((room, add)) = self.sender.next(self.socket.segmentation) {
+            // The only error is too little room, and there is room for the largest packet.
+            let Ok(Some(packet)) = self.core.transmit(now, memory, room, add) else { return false };
+            if let Some(capture) = &mut self.capture {
+                capture.record(&packet.envelope, &room[..packet.len]);
+            }
+        }
+        true
+    }
+
+    /// A full disk ends the capture, not the traffic.
+    fn flush_capture(&mut self) {
+        if let Some(Err(error)) = self.capture.as_mut().map(Capture::flush) {
+            tracing::error!("{error}; the capture stops here");
+            self.capture = None;
+        }
+    }
+
+    /// How long the owner may sleep after [`Self::flush`], unless the descriptor becomes readable.
+    /// `None` is for ever. It allows for edge-triggered polling.
+    pub fn timeout(&self) -> Option<Duration> {
+        if self.more_to_receive {
+            Some(Duration::ZERO)
+        } else if !self.sender.is_empty() {
+            Some(RETRY_FULL)
+        } else if self.more_to_send {
+            Some(Duration::ZERO)
+        } else {
+            self.core.deadline().map(|deadline| deadline.since(self.now()))
+        }
+    }
+
+    /// Sleeps until a packet arrives or [`Self::timeout`] passes, and for `limit` at most.
+    pub fn wait(&self, limit: Option<Duration>) -> Result<(), Error> {
+        match self.timeout().into_iter().chain(limit).min() {
+            Some(Duration::ZERO) => Ok(()),
+            timeout => {
+                self.socket.wait(timeout).map_err(|error| Error::System("wait for packets", error))
+            }
+        }
+    }
+}
+
+impl AsFd for SoftDevice {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

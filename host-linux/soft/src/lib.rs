@@ -1,0 +1,41 @@
+//! The software RDMA device on an ordinary UDP socket. It needs no root and no kernel module, and
+//! on the wire it is RoCEv2.
+//!
+//! [`SoftDevice`] has no thread of its own. Its owner repeats [`SoftDevice::receive`], its own work
+//! on [`SoftDevice::core`], [`SoftDevice::flush`] and [`SoftDevice::wait`].
+
+mod baseline;
+mod capture;
+mod device;
+mod error;
+mod route;
+mod sender;
+mod socket;
+
+pub use baseline::raw_udp_rate;
+pub use device::{Options, SocketCounters, SoftDevice};
+pub use error::Error;
+pub use route::{Path, path_to};
+
+use nfsrdma_core::storage::{Allocate, Storage};
+
+/// Storage on the heap.
+#[derive(Clone, Copy, Debug)]
+pub struct Heap;
+
+impl Storage for Heap {
+    type Slice<T: 'static> = Box<[T]>;
+}
+
+impl Allocate for Heap {
+    fn allocate<T: Default + 'static>(len: usize) -> Box<[T]> {
+        std::iter::repeat_with(T::default).take(len).collect()
+    }
+}
+
+/// CRC-32 with the processor's vector instructions.
+fn crc32(crc: u32, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(crc);
+    hasher.update(bytes);
+    hasher.finalize()
+}

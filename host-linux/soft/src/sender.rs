@@ -1,0 +1,178 @@
+//! Gathers the core's packets into batches, and hands them to the socket.
+
+use crate::SocketCounters;
+use crate::socket::{MAX_SENDS, Send, Socket};
+use nfsrdma_core::wire::{Envelope, Ident, MAX_PACKET, Route, icrc};
+use std::io;
+
+/// Small enough to be still in the cache when the kernel copies it.
+const BUFFER_SIZE: usize = 128 * 1024;
+/// The kernel's limits for one send with segmentation offload.
+const MAX_SEGMENTS: usize = 64;
+const MAX_DATAGRAM: usize = 65_487;
+
+pub(crate) struct Sender {
+    buffer: Vec<u8>,
+    sends: Vec<Send>,
+    /// The last error that the kernel gave for a packet.
+    pub last_error: Option<io::Error>,
+}
+
+impl Sender {
+    pub fn new() -> Self {
+        Self {
+            buffer: vec![0; BUFFER_SIZE],
+            sends: Vec::with_capacity(MAX_SENDS),
+            last_error: None,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sends.is_empty()
+    }
+
+    /// The room for the next packet, and what adds it to the batch and gives its identification.
+    /// `None` if the batch is full.
+    pub fn next(
+        &mut self,
+        segmentation: bool,
+    ) -> Option<(&mut [u8], impl FnOnce(&Route, usize) -> u16)> {
+        let start = self.sends.last().map_or(0, |send| send.start + send.len);
+        let room = self
+            .buffer
+            .get_mut(start..start + MAX_PACKET)
+            .filter(|_| self.sends.len() < MAX_SENDS)?;
+        let sends = &mut self.sends;
+        Some((room, move |route: &Route, len: usize| {
+            if let Some(send) =
+                sends.last_mut().filter(|send| segmentation && send.can_take(route, len))
+            {
+                send.len += len;
+                return ((send.len - len) / send.segment) as u16;
+            }
+            sends.push(Send { route: *route, start, len, segment: len });
+            0
+        }))
+    }
+
+    /// Sends the batch. Returns false if the socket is full, and keeps the rest.
+    ///
+    /// A packet that the kernel refuses is dropped, as a link might: the core resends or fails.
+    pub fn flush(&mut self, socket: &mut Socket, counters: &mut SocketCounters) -> bool {
+        while let Some(&first) = self.sends.first() {
+            let done = match socket.send(&self.buffer, &self.sends) {
+                Ok(sent) => {
+                    counters.sends += sent as u64;
+                    sent
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
+                Err(error) => {
+                    // These are what a device or tunnel without offload gives. But a segment above
+                    // the MTU does too, so offload is given up only if the packets go singly.
+                    let no_offload = matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL));
+                    if no_offload
+                        && first.len > first.segment
+                        && self.send_singly(socket, first).is_ok()
+                    {
+                        tracing::info!(%error, "segmentation offload does not work here; sending packets singly");
+                        socket.segmentation = false;
+                    } else {
+                        counters.refused += first.len.div_ceil(first.segment) as u64;
+                        self.last_error = Some(error);
+                    }
+                    1
+                }
+            };
+            self.sends.drain(..done);
+        }
+        true
+    }
+
+    fn send_singly(&mut self, socket: &Socket, send: Send) -> io::Result<()> {
+        let Route { local, remote, remote_port, .. } = send.route;
+        let ident = Ident::Known { ident: 0, dont_fragment: true };
+        let envelope = Envelope::new((local, socket.address.port()), (remote, remote_port), ident);
+        for packet in self.buffer[send.start..][..send.len].chunks_mut(send.segment) {
+            icrc::seal(crate::crc32, &envelope, packet);
+            socket.send(
+                packet,
+                &[Send { start: 0, len: packet.len(), segment: packet.len(), ..send }],
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Drops what the socket has not taken.
+    pub fn discard(&mut self, counters: &mut SocketCounters) {
+        counters.refused +=
+            self.sends.drain(..).map(|send| send.len.div_ceil(send.segment) as u64).sum::<u64>();
+    }
+}
+
+impl Send {
+    /// Only the last segment may be short.
+    fn can_take(&self, route: &Route, len: usize) -> bool {
+        len <= self.segment
+            && self.len.is_multiple_of(self.segment)
+            && self.len / self.segment < MAX_SEGMENTS
+            && self.len + len <= MAX_DATAGRAM
+            && self.route == *route
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::net::{Ipv4Addr, UdpSocket};
+    use std::os::fd::{AsFd, AsRawFd};
+
+    fn add(sender: &mut Sender, route: &Route, len: usize) -> u16 {
+        let (room, add) = sender.next(true).unwrap();
+        room[..len].fill(0);
+        add(route, len)
+    }
+
+    #[test]
+    fn a_longer_packet_a_short_one_or_another_peer_ends_a_batch() {
+        let local = Ipv4Addr::LOCALHOST.into();
+        let [a, b] = [2, 3].map(|last| Route::new(local, Ipv4Addr::new(127, 0, 0, last).into()));
+        let mut sender = Sender::new();
+        let packets = [(a, 100), (a, 100), (a, 60), (a, 60), (a, 100), (a, 100), (b, 100)];
+        assert_eq!(
+            packets.map(|(route, len)| add(&mut sender, &route, len)),
+            [0, 1, 2, 0, 0, 1, 0]
+        );
+    }
+
+    #[test]
+    fn packets_go_singly_with_a_right_icrc_when_the_kernel_refuses_offload() {
+        let peer = UdpSocket::bind("127.0.0.1:0").unwrap();
+        peer.set_read_timeout(Some(std::time::Duration::from_secs(10))).unwrap();
+        let mut socket = Socket::bind("127.0.0.1:0".parse().unwrap(), 1 << 20, true).unwrap();
+        // The kernel refuses to segment for a socket that sends no checksums.
+        let (fd, on) = (socket.as_fd().as_raw_fd(), 1i32);
+        // SAFETY: the pointer and length describe `on`.
+        let set = unsafe {
+            libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_NO_CHECK, (&raw const on).cast(), 4)
+        };
+        assert_eq!(set, 0);
+        let mut route = Route::new(socket.address.ip(), socket.address.ip());
+        route.remote_port = peer.local_addr().unwrap().port();
+        let (mut sender, mut counters) = (Sender::new(), SocketCounters::default());
+        assert_eq!([100, 100, 40].map(|len| add(&mut sender, &route, len)), [0, 1, 2]);
+
+        assert!(sender.flush(&mut socket, &mut counters));
+        assert!(!socket.segmentation && counters.refused == 0);
+        let ident = Ident::Known { ident: 0, dont_fragment: true };
+        let envelope = Envelope::new(
+            (route.local, socket.address.port()),
+            (route.remote, route.remote_port),
+            ident,
+        );
+        for expected in [100, 100, 40] {
+            let mut packet = [0; 200];
+            assert_eq!(peer.recv(&mut packet).unwrap(), expected);
+            assert!(icrc::Checker::new(icrc::portable).check(&envelope, &packet[..expected]));
+        }
+    }
+}

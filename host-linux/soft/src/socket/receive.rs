@@ -1,0 +1,95 @@
+//! Receiving many datagrams with one system call.
+
+use super::control::{Control, empty_header};
+use super::{Socket, check};
+use nfsrdma_core::wire::{Envelope, Ident};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::AsRawFd;
+
+const ENTRIES: usize = 16;
+/// Room for the largest datagram, which receive offload makes of many packets.
+const ENTRY_SIZE: usize = 1 << 16;
+
+/// The buffers for one call.
+pub(crate) struct Inbox {
+    buffer: Vec<u8>,
+    /// Each has room for a `sockaddr_in6`.
+    peers: [[u8; 28]; ENTRIES],
+    controls: [Control; ENTRIES],
+}
+
+impl Inbox {
+    pub fn new() -> Self {
+        Self {
+            buffer: vec![0; ENTRIES * ENTRY_SIZE],
+            peers: [[0; 28]; ENTRIES],
+            controls: [Control::EMPTY; ENTRIES],
+        }
+    }
+}
+
+impl Socket {
+    /// Calls `deliver` with each packet of one batch. Returns whether more may be waiting.
+    pub fn receive(
+        &self,
+        inbox: &mut Inbox,
+        mut deliver: impl FnMut(&Envelope, &[u8]),
+    ) -> io::Result<bool> {
+        let mut vectors =
+            [libc::iovec { iov_base: std::ptr::null_mut(), iov_len: ENTRY_SIZE }; ENTRIES];
+        let mut headers = [empty_header(); ENTRIES];
+        let rooms = inbox
+            .buffer
+            .chunks_exact_mut(ENTRY_SIZE)
+            .zip(&mut inbox.peers)
+            .zip(&mut inbox.controls);
+        for ((header, vector), ((room, peer), control)) in
+            headers.iter_mut().zip(&mut vectors).zip(rooms)
+        {
+            vector.iov_base = room.as_mut_ptr().cast();
+            let header = &mut header.msg_hdr;
+            (header.msg_name, header.msg_namelen) = (peer.as_mut_ptr().cast(), peer.len() as _);
+            (header.msg_iov, header.msg_iovlen) = (vector, 1);
+            header.msg_control = control.bytes.as_mut_ptr().cast();
+            header.msg_controllen = control.bytes.len() as _;
+        }
+        let (fd, no_timeout) = (self.socket.as_raw_fd(), std::ptr::null_mut());
+        // SAFETY: every header points into `vectors` and `inbox`, with the true lengths. They
+        // outlive the call, nothing else touches them during it, and any bytes are valid in them.
+        let count = match check(unsafe {
+            libc::recvmmsg(fd, headers.as_mut_ptr(), ENTRIES as _, 0, no_timeout)
+        }) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+            result => result?,
+        };
+
+        for (nth, header) in headers.iter().enumerate().take(count) {
+            let control = &mut inbox.controls[nth];
+            control.len = header.msg_hdr.msg_controllen as _;
+            let (destination, segment) = control.read();
+            let destination =
+                (destination.unwrap_or(self.address.ip()).to_canonical(), self.address.port());
+            let source = self.peer(&inbox.peers[nth]);
+            let datagram = &inbox.buffer[nth * ENTRY_SIZE..][..header.msg_len as usize];
+            let segment = segment.unwrap_or(ENTRY_SIZE).max(1);
+            // An empty datagram has no chunks, but it too is to be counted as a drop.
+            let packets = datagram.chunks(segment).chain(datagram.is_empty().then_some(datagram));
+            for (guess, packet) in (0..=u16::MAX).zip(packets) {
+                deliver(&Envelope::new(source, destination, Ident::Hidden { guess }), packet);
+            }
+        }
+        Ok(count == ENTRIES)
+    }
+
+    /// Reads a `sockaddr_in` or `sockaddr_in6`.
+    fn peer(&self, raw: &[u8; 28]) -> (IpAddr, u16) {
+        let [_, _, high, low, a, b, c, d, v6 @ .., _, _, _, _] = *raw;
+        let address = if self.address.is_ipv4() {
+            Ipv4Addr::new(a, b, c, d).into()
+        } else {
+            Ipv6Addr::from(v6).to_canonical()
+        };
+        (address, u16::from_be_bytes([high, low]))
+    }
+}
