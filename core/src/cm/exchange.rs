@@ -84,7 +84,7 @@ struct Unreported {
 
 impl Entry for Exchange {
     const RESOURCE: Resource = Resource::Connection;
-    const ID_LIMIT: u32 = u32::MAX;
+    const ID_MASK: u32 = u32::MAX;
 }
 
 impl Exchange {

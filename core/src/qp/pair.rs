@@ -300,6 +300,7 @@ impl<S: Storage> QueuePair<S> {
                 reason: WaitingFor::CqRoom(Cq(shared.cqs.handle(cq))),
                 waited: now.since(since),
                 retries_left: None,
+                next_retry: None,
             }),
             None => self.requester.wait(&self.common, now),
         }

@@ -35,6 +35,8 @@ pub struct Wait {
     pub waited: Duration,
     /// Retries before the wait fails, or `None` if no count bounds it.
     pub retries_left: Option<u8>,
+    /// The time until the next retry, if a timer is running.
+    pub next_retry: Option<Duration>,
 }
 
 impl fmt::Display for Wait {

@@ -1,7 +1,8 @@
 //! A table of objects in lent slots.
 //!
-//! An object's ID is a random number whose remainder by the capacity is its slot. So a peer cannot
-//! guess a queue pair number, key or communication ID, and yet lookup is one step.
+//! An object's ID is a random number that says nothing of its slot, so a peer cannot guess a queue
+//! pair number, key or communication ID even when the table is nearly full. IDs are found by
+//! hashing, with a bucket in each slot.
 //!
 //! The slots also hold the links of the table's queues and timer heap, so the cost of scheduling
 //! depends on the busy objects alone.
@@ -15,6 +16,7 @@ use crate::handle::Handle;
 use crate::random::Random;
 use crate::storage::{Storage, capacity};
 use crate::{Error, Resource};
+use core::num::NonZeroU32;
 
 /// IDs below this are never given out: queue pairs 0 and 1 are special, and ID 0 means "unknown".
 const FIRST_ID: u32 = 2;
@@ -22,8 +24,8 @@ const FIRST_ID: u32 = 2;
 /// What a table holds.
 pub(crate) trait Entry: 'static {
     const RESOURCE: Resource;
-    /// IDs are below this. The default keeps clear of the multicast queue pair, 0xFFFFFF.
-    const ID_LIMIT: u32 = 0x00FF_FFFF;
+    /// The bits of an ID. All ones is not given out, as that is the multicast queue pair.
+    const ID_MASK: u32 = 0x00FF_FFFF;
 }
 
 /// Room for one object in a device's table.
@@ -31,6 +33,10 @@ pub(crate) trait Entry: 'static {
 pub struct Slot<T> {
     value: Option<T>,
     handle: Handle,
+    /// The first object whose ID hashes to this slot.
+    bucket: Option<Index>,
+    /// The next object in the same bucket, or the next free slot.
+    chain: Option<Index>,
     links: queues::Links,
     timer: timers::Cell,
 }
@@ -40,27 +46,50 @@ impl<T> Default for Slot<T> {
         Self {
             value: None,
             handle: Handle::default(),
+            bucket: None,
+            chain: None,
             links: Default::default(),
             timer: Default::default(),
         }
     }
 }
 
-/// A slot's position in its table.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Index(u32);
+/// A slot's position in its table. It is stored plus one, so that an absent one takes no room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Index(NonZeroU32);
+
+impl Index {
+    fn new(position: u32) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(position))
+    }
+
+    fn position(self) -> usize {
+        self.0.get().wrapping_sub(1) as usize
+    }
+}
+
+impl Default for Index {
+    fn default() -> Self {
+        Self::new(0)
+    }
+}
 
 pub(crate) struct Table<S: Storage, T: 'static> {
     slots: S::Slice<Slot<T>>,
     len: usize,
+    free: Option<Index>,
     queues: queues::Ends,
     timers: u32,
 }
 
 impl<S: Storage, T: Entry> Table<S, T> {
     pub fn new(mut slots: S::Slice<Slot<T>>) -> Self {
-        slots.fill_with(Slot::default);
-        Self { slots, len: 0, queues: Default::default(), timers: 0 }
+        let (usable, mut free) = (capacity(&slots), None);
+        for (at, slot) in slots.iter_mut().enumerate().take(usable).rev() {
+            *slot = Slot { chain: free, ..Slot::default() };
+            free = Some(Index::new(at as u32));
+        }
+        Self { slots, len: 0, free, queues: Default::default(), timers: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -68,19 +97,19 @@ impl<S: Storage, T: Entry> Table<S, T> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.len >= capacity(&self.slots)
+        self.free.is_none()
     }
 
     fn slot(&self, index: Index) -> Option<&Slot<T>> {
-        self.slots.get(index.0 as usize)
+        self.slots.get(index.position())
     }
 
     fn slot_mut(&mut self, index: Index) -> Option<&mut Slot<T>> {
-        self.slots.get_mut(index.0 as usize)
+        self.slots.get_mut(index.position())
     }
 
     fn home(&self, id: u32) -> Option<Index> {
-        id.checked_rem(capacity(&self.slots) as u32).map(Index)
+        id.checked_rem(capacity(&self.slots) as u32).map(Index::new)
     }
 
     /// Adds the object that `make` builds. It is not called if the table is full.
@@ -90,33 +119,46 @@ impl<S: Storage, T: Entry> Table<S, T> {
         make: impl FnOnce(Handle) -> T,
     ) -> Result<(Handle, Index), Error> {
         let full = Error::Full(T::RESOURCE);
-        let slots = capacity(&self.slots) as u32;
-        let starts = T::ID_LIMIT.saturating_sub(slots).saturating_sub(FIRST_ID);
-        let start = random.u32().checked_rem(starts).ok_or(full)?.wrapping_add(FIRST_ID);
-        let (id, index) = (start..start.wrapping_add(slots))
-            .filter_map(|id| Some((id, self.home(id)?)))
-            .find(|(_, index)| self.get(*index).is_none())
+        let index = self.free.ok_or(full)?;
+        // At most a quarter of the IDs are taken, so these draws do not all fail.
+        let mut draws = (0..64).map(|_| random.u32() & T::ID_MASK);
+        let id = draws
+            .find(|id| (FIRST_ID..T::ID_MASK).contains(id) && self.find(*id).is_none())
             .ok_or(full)?;
+        let home = self.home(id).and_then(|home| self.slot_mut(home)).ok_or(full)?;
+        let neighbour = home.bucket.replace(index);
         let slot = self.slot_mut(index).ok_or(full)?;
         let handle = Handle { id, generation: slot.handle.generation.wrapping_add(1) };
-        slot.handle = handle;
-        slot.value = Some(make(handle));
+        (slot.handle, slot.value) = (handle, Some(make(handle)));
+        self.free = core::mem::replace(&mut slot.chain, neighbour);
         self.len = self.len.wrapping_add(1);
         Ok((handle, index))
     }
 
     pub fn remove(&mut self, index: Index) -> Option<T> {
         self.set_timer(index, None);
-        let value = self.slot_mut(index)?.value.take()?;
-        self.len = self.len.wrapping_sub(1);
+        let (id, free) = (self.handle(index).id, self.free);
+        let before = self.bucket(id).take_while(|other| *other != index).last();
+        let slot = self.slot_mut(index)?;
+        let value = slot.value.take()?;
+        let after = core::mem::replace(&mut slot.chain, free);
+        match before {
+            Some(before) => self.slot_mut(before)?.chain = after,
+            None => self.slot_mut(self.home(id)?)?.bucket = after,
+        }
+        (self.free, self.len) = (Some(index), self.len.wrapping_sub(1));
         Some(value)
+    }
+
+    /// The objects whose IDs hash as this one does.
+    fn bucket(&self, id: u32) -> impl Iterator<Item = Index> {
+        let first = self.home(id).and_then(|home| self.slot(home)?.bucket);
+        core::iter::successors(first, |index| self.slot(*index)?.chain)
     }
 
     /// Finds the object that a peer names.
     pub fn find(&self, id: u32) -> Option<Index> {
-        let index = self.home(id)?;
-        let slot = self.slot(index)?;
-        (slot.value.is_some() && slot.handle.id == id).then_some(index)
+        self.bucket(id).find(|index| self.handle(*index).id == id)
     }
 
     /// Finds the object that the caller names.
@@ -148,8 +190,8 @@ impl<S: Storage, T: Entry> Table<S, T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Index, &T)> {
-        let slots = self.slots.iter().enumerate();
-        slots.filter_map(|(at, slot)| Some((Index(at as u32), slot.value.as_ref()?)))
+        let slots = self.slots.iter().enumerate().take(capacity(&self.slots));
+        slots.filter_map(|(at, slot)| Some((Index::new(at as u32), slot.value.as_ref()?)))
     }
 
     /// Searches the whole table, so it is for connection set-up and not for the packet path.

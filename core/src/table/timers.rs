@@ -52,11 +52,11 @@ impl<S: Storage, T: Entry> Table<S, T> {
     }
 
     fn timer_at(&self, place: u32) -> Option<Timer> {
-        self.slot(Index(place)).filter(|_| place < self.timers).map(|slot| slot.timer.entry)
+        self.slot(Index::new(place)).filter(|_| place < self.timers).map(|slot| slot.timer.entry)
     }
 
     fn put_timer(&mut self, place: u32, timer: Timer) {
-        if let Some(slot) = self.slot_mut(Index(place)) {
+        if let Some(slot) = self.slot_mut(Index::new(place)) {
             slot.timer.entry = timer;
         }
         if let Some(slot) = self.slot_mut(timer.owner) {
@@ -108,16 +108,16 @@ mod tests {
             let deadline = Some(Instant::from_nanos(random.u64() % 100));
             match random.u32() % 4 {
                 0 => {
-                    table.set_timer(Index(owner), None);
+                    table.set_timer(Index::new(owner), None);
                     model[owner as usize] = None;
                 }
                 1 => {
                     let (now, first) = (Instant::from_nanos(30), table.next_deadline());
-                    let expired = table.expire(now).map(|index| model[index.0 as usize].take());
+                    let expired = table.expire(now).map(|index| model[index.position()].take());
                     assert_eq!(expired.flatten(), first.filter(|first| *first <= now));
                 }
                 _ => {
-                    table.set_timer(Index(owner), deadline);
+                    table.set_timer(Index::new(owner), deadline);
                     model[owner as usize] = deadline;
                 }
             }

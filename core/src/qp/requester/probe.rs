@@ -1,5 +1,5 @@
 //! The early resend: when an ACK is overdue by the measured round trip, the oldest packet is sent
-//! again. That spends no retry.
+//! again, alone. That spends no retry, and costs one packet if the peer was merely slow.
 //!
 //! No NAK reveals the loss of a burst's last packet or of its ACK, and rdma_cm's ACK timeouts are
 //! half a second or more.
@@ -13,11 +13,15 @@ const SHORTEST_WAIT: u64 = 2_000_000;
 pub(super) struct Probe {
     /// The smoothed round trip and its mean deviation (RFC 6298) in nanoseconds, once measured.
     estimate: Option<(u32, u32)>,
-    /// The packet being timed. A resend ends the measurement, as its ACK would be ambiguous.
+    /// The packet being timed. Going back ends the measurement, as its ACK would be ambiguous. A
+    /// probe does not, so that the estimate can grow when the peer slows down.
     timed: Option<(u64, Instant)>,
     deadline: Option<Instant>,
     /// Probes since the last progress. Each doubles the wait.
     sent: u8,
+    due: bool,
+    /// Where the PSNs of the latest probe end.
+    reach: Option<u64>,
 }
 
 impl Probe {
@@ -26,9 +30,15 @@ impl Probe {
         self.timed.get_or_insert((sequence, now));
     }
 
+    /// Whether an acknowledgement up to `unacked` answers a probe and nothing after it. Then the
+    /// peer has none of the later packets.
+    pub fn reveals_loss(&self, unacked: u64) -> bool {
+        self.reach == Some(unacked)
+    }
+
     /// Everything before `unacked` is acknowledged.
     pub fn on_progress(&mut self, unacked: u64, now: Instant) {
-        (self.deadline, self.sent) = (None, 0);
+        (self.deadline, self.sent, self.due, self.reach) = (None, 0, false, None);
         let Some((_, start)) = self.timed.take_if(|(timed, _)| *timed < unacked) else { return };
         let sample = u32::try_from(now.nanos_since(start)).unwrap_or(u32::MAX);
         let (mean, deviation) = self.estimate.unwrap_or((sample, sample >> 1));
@@ -47,17 +57,23 @@ impl Probe {
     }
 
     pub fn cancel(&mut self) {
-        (self.deadline, self.timed) = (None, None);
+        (self.deadline, self.timed, self.due, self.reach) = (None, None, false, None);
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         self.deadline
     }
 
-    /// Whether it is time for a probe, which is then counted.
-    pub fn fire(&mut self, now: Instant) -> bool {
-        let due = self.deadline.take_if(|deadline| *deadline <= now).is_some();
-        self.sent = self.sent.saturating_add(due.into());
-        due
+    pub fn on_timer(&mut self, now: Instant) {
+        self.due |= self.deadline.take_if(|deadline| *deadline <= now).is_some();
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.due
+    }
+
+    pub fn on_sent(&mut self, reach: u64, now: Instant) {
+        (self.due, self.reach, self.sent) = (false, Some(reach), self.sent.saturating_add(1));
+        self.arm(now);
     }
 }

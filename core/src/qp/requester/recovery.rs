@@ -16,7 +16,7 @@ pub(super) enum Recovery {
     None,
     /// Everything from the oldest packet on, as the window allows.
     Window,
-    /// The oldest packet alone, because the rest may well be wasted.
+    /// After an RNR NAK: the oldest packet alone, because the rest may well be wasted.
     OnePacket,
 }
 
@@ -39,13 +39,7 @@ impl<S: Storage> Requester<S> {
                 tally(&mut qp.counters.timeouts);
                 self.resend(qp);
             }
-            _ if self.probe.fire(shared.now) => {
-                if self.recovery == Recovery::None {
-                    self.window.shrink();
-                }
-                self.rewind(Recovery::OnePacket);
-            }
-            _ => {}
+            _ => self.probe.on_timer(shared.now),
         }
     }
 
@@ -75,11 +69,16 @@ impl<S: Storage> Requester<S> {
 
     fn resend(&mut self, qp: &mut Common) {
         if self.retry.spend() {
-            self.window.shrink();
-            self.rewind(Recovery::Window);
+            self.go_back();
         } else {
             self.fail(qp, self.no_ack(qp));
         }
+    }
+
+    pub(super) fn go_back(&mut self) {
+        self.retry.timer = Timer::Off;
+        self.window.shrink();
+        self.rewind(Recovery::Window);
     }
 
     fn rewind(&mut self, recovery: Recovery) {

@@ -30,6 +30,7 @@ impl<S: Storage> Requester<S> {
             return Err(DropReason::Stale);
         }
 
+        let probed = self.probe.reveals_loss(sequence.wrapping_add(1));
         // Every response covers what came before it, and a plain ACK its own packet too.
         if !self.acknowledge(qp, shared, sequence.wrapping_add(plain_ack.into())) {
             // The implied NAK: it passes a READ or atomic whose data never came.
@@ -47,6 +48,9 @@ impl<S: Storage> Requester<S> {
             Syndrome::Nak(Nak::Sequence) if sequence == self.sent => {}
             Syndrome::Nak(Nak::Sequence) => self.on_loss(qp),
             Syndrome::Nak(nak) => self.fail(qp, Failure::Refused(header.psn, nak)),
+        }
+        if probed && self.unacked > sequence && self.unacked < self.next {
+            self.go_back();
         }
         Ok(())
     }

@@ -26,6 +26,18 @@ enum Hold {
     Window,
 }
 
+/// The packet to send.
+struct Next<'a> {
+    request: &'a SendSlot,
+    /// The request's place in the queue.
+    nth: usize,
+    sequence: u64,
+    /// See [`SendSlot::reach`].
+    reach: u64,
+    /// Whether it asks for an answer.
+    asks: bool,
+}
+
 impl SendSlot {
     /// The end of the PSNs that the packet at `sequence` uses: one, or the rest of a READ's part.
     /// Parts are fixed, so a request that is repeated stays within the one that the peer saved.
@@ -116,7 +128,7 @@ impl<S: Storage> Requester<S> {
     }
 
     pub fn may_transmit(&self, qp: &Common) -> bool {
-        self.gate(qp).is_ok()
+        self.probe.is_due() || self.gate(qp).is_ok()
     }
 
     pub fn transmit<M: Memory + ?Sized>(
@@ -126,24 +138,36 @@ impl<S: Storage> Requester<S> {
         memory: &mut M,
         buffer: &mut [u8],
     ) -> Option<Built> {
-        let request = *self.gate(qp).ok()?;
-        let reach = request.reach(self.next, qp.mtu);
-        let mut header = request.header(qp, self.next, reach);
-        if let Some(header) = header.as_mut().filter(|_| qp.service == Service::Rc) {
-            header.ack_request = header.opcode.position().ends() || self.needs_ack(reach);
-        }
-        match self.build(qp, shared, memory, &request, header.as_ref(), buffer) {
-            Ok(built) => {
-                self.on_sent(qp, shared, &request, header?.ack_request);
-                built
-            }
+        let probing = self.probe.is_due();
+        let (nth, sequence) =
+            if probing { (self.settled, self.unacked) } else { (self.cursor, self.next) };
+        let request = *if probing { self.queue.get(nth) } else { self.gate(qp).ok() }?;
+        let reach = request.reach(sequence, qp.mtu);
+        let asks = qp.service == Service::Rc
+            && (probing
+                || reach == request.end()
+                || request.operation.fetches()
+                || self.needs_ack(reach));
+        let packet = Next { request: &request, nth, sequence, reach, asks };
+        let built = match self.build(qp, shared, memory, &packet, buffer) {
+            Ok(built) => built,
             // A bad request waits for its turn, so that it does not take earlier ones down.
-            Err(_) if self.cursor > self.settled => None,
+            Err(_) if nth > self.settled => return None,
             Err(failure) => {
                 self.fail(qp, failure);
-                None
+                return None;
             }
+        };
+        if sequence < self.sent {
+            count(&mut qp.counters.packets_resent, 1);
+            count(&mut shared.counters.packets_resent, 1);
         }
+        if probing {
+            self.probe.on_sent(reach, shared.now);
+        } else {
+            self.on_sent(qp, shared, &packet);
+        }
+        built
     }
 
     /// In mid-message, an ACK is asked for four times a window, and as the window fills.
@@ -158,8 +182,7 @@ impl<S: Storage> Requester<S> {
         qp: &Common,
         shared: &Shared<S>,
         memory: &mut M,
-        request: &SendSlot,
-        header: Option<&Header>,
+        &Next { request, nth, sequence, reach, asks }: &Next<'_>,
         buffer: &mut [u8],
     ) -> Result<Option<Built>, Failure> {
         let fetches = request.operation.fetches();
@@ -167,18 +190,19 @@ impl<S: Storage> Requester<S> {
             return Err(Failure::NoReadDepth);
         }
         // The one request that has no opcode is a datagram of several packets.
-        let header = header.ok_or(Failure::DatagramTooLong)?;
-        let len = if fetches { 0 } else { request.packet_bytes(self.next, qp.mtu) as usize };
-        let offset = request.offset(self.next, qp.mtu);
+        let mut header = request.header(qp, sequence, reach).ok_or(Failure::DatagramTooLong)?;
+        header.ack_request = asks;
+        let len = if fetches { 0 } else { request.packet_bytes(sequence, qp.mtu) as usize };
+        let offset = request.offset(sequence, qp.mtu);
         let mut fill = || {
             let (packet_len, room) = header.write(len, buffer).ok_or(KeyFault::Unreachable)?;
-            match self.queue.data(self.cursor).ok_or(KeyFault::Unreachable)? {
+            match self.queue.data(nth).ok_or(KeyFault::Unreachable)? {
                 Data::Inline(bytes) => {
                     let part = range(bytes, offset as usize, len);
                     part.and_then(|part| put(room, 0, part)).ok_or(KeyFault::Range)?;
                 }
                 Data::Registered(pieces) => {
-                    if self.next == request.first {
+                    if sequence == request.first {
                         let needed = if fetches { Access::LOCAL_WRITE } else { Access::empty() };
                         shared.keys.check_pieces(qp.user(), pieces, needed)?;
                     }
@@ -195,15 +219,12 @@ impl<S: Storage> Requester<S> {
         Ok(route.map(|route| Built { len, route }))
     }
 
-    fn on_sent(&mut self, qp: &mut Common, shared: &mut Shared<S>, request: &SendSlot, asks: bool) {
-        let (sequence, reach) = (self.next, request.reach(self.next, qp.mtu));
+    fn on_sent(&mut self, qp: &Common, shared: &Shared<S>, packet: &Next<'_>) {
+        let &Next { request, sequence, reach, asks, .. } = packet;
         if self.unacked == self.sent {
             self.since = shared.now;
         }
-        if sequence < self.sent {
-            count(&mut qp.counters.packets_resent, 1);
-            count(&mut shared.counters.packets_resent, 1);
-        } else if asks {
+        if asks && sequence >= self.sent {
             self.probe.time(sequence, shared.now);
         }
         (self.next, self.sent) = (reach, self.sent.max(reach));
@@ -221,7 +242,8 @@ impl<S: Storage> Requester<S> {
     pub fn wait(&self, qp: &Common, now: Instant) -> Option<Wait> {
         self.queue.get(self.settled)?;
         let oldest = psn(self.unacked);
-        let on_caller = |reason| Wait { reason, waited: Duration::ZERO, retries_left: None };
+        let on_caller =
+            |reason| Wait { reason, waited: Duration::ZERO, retries_left: None, next_retry: None };
         let (reason, retries_left) = match self.gate(qp) {
             Err(Hold::Drain) if !self.is_draining() => return Some(on_caller(WaitingFor::Resume)),
             _ if self.unacked == self.sent => return Some(on_caller(WaitingFor::Transmit)),
@@ -232,6 +254,7 @@ impl<S: Storage> Requester<S> {
             Err(Hold::Fence) => (WaitingFor::Fence(oldest), self.retry.retries_left()),
             _ => (WaitingFor::Ack(oldest), self.retry.retries_left()),
         };
-        Some(Wait { reason, waited: now.since(self.since), retries_left })
+        let next_retry = self.retry.deadline().map(|deadline| deadline.since(now));
+        Some(Wait { reason, waited: now.since(self.since), retries_left, next_retry })
     }
 }

@@ -1,0 +1,56 @@
+//! `bench`, and wrong arguments.
+
+use crate::support::*;
+
+fn assert_every_kind_of_chunk(report: &serde_json::Value) {
+    for kind in ["read", "write", "long_call", "long_reply"] {
+        assert!(report["chunks"][kind].as_u64().unwrap() > 0, "{report}");
+    }
+    assert!(
+        report["workloads"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|workload| workload["calls"].as_u64().unwrap() > 0)
+    );
+}
+
+#[test]
+fn with_no_server_it_uses_its_own_and_measures_the_ceiling() {
+    let (code, report) = run_json("bench --duration 0.02");
+    assert_eq!((code, report["path_mtu"].as_u64()), (0, Some(4096)));
+    assert_every_kind_of_chunk(&report);
+    assert!(report["raw_udp"]["share"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
+fn it_runs_between_two_processes_and_records_packets() {
+    let (address, pcap) = (address(), format!("{}/bench.pcap", env!("CARGO_TARGET_TMPDIR")));
+    let mut server = Daemon::start(&format!("bench --listen {address}"));
+    let (code, report) = run_json(&format!("bench {address} --duration 0 --mtu 256 --pcap {pcap}"));
+    assert_eq!(
+        (code, report["path_mtu"].as_u64(), report["raw_udp"].is_null()),
+        (0, Some(256), true)
+    );
+    assert_every_kind_of_chunk(&report);
+    assert!(std::fs::metadata(&pcap).unwrap().len() > 4 << 20);
+    std::fs::remove_file(pcap).unwrap();
+    server.terminate();
+}
+
+#[test]
+fn wrong_arguments_exit_with_2_and_say_what_is_right() {
+    for (arguments, hint) in [
+        ("ping 127.0.0.1:99999", "from 1 to 65535"),
+        ("ping 127.0.0.1 --mtu 1500", "carries 1024"),
+        ("ping 127.0.0.1 --timeout NaN", "number of seconds"),
+        ("ping 127.0.0.1 --count 0", "--count"),
+        (
+            "gateway --listen 127.0.0.1 --upstream 127.0.0.1 --allow 127.0.0.0/33",
+            "such as 192.0.2.0/24",
+        ),
+    ] {
+        let (code, _, error) = run(arguments);
+        assert!(code == 2 && error.contains(hint), "{arguments}: {error}");
+    }
+}

@@ -1,0 +1,5 @@
+//! The command, run as a user runs it. Everything is on loopback addresses of the test's own.
+
+mod bench;
+mod relay;
+mod support;

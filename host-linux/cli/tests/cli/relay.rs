@@ -1,0 +1,201 @@
+//! `gateway`, `proxy` and `ping`.
+
+use crate::support::*;
+use rustix::process::Signal;
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::time::Duration;
+
+/// A TCP client's way to `upstream`: through the proxy, over RDMA, and through the gateway.
+struct Chain {
+    gateway: Daemon,
+    proxy: Daemon,
+    front: String,
+}
+
+impl Chain {
+    fn to(upstream: SocketAddr) -> Self {
+        let (middle, front) = (address(), format!("{}:12049", address()));
+        let gateway = Daemon::start(&format!("gateway --listen {middle} --upstream {upstream}"));
+        Self {
+            gateway,
+            proxy: Daemon::start(&format!("proxy --listen {front} --server {middle}")),
+            front,
+        }
+    }
+
+    fn connect(&self) -> TcpStream {
+        TcpStream::connect(&self.front).unwrap()
+    }
+
+    /// A chain whose upstream the test plays, with one call through it.
+    fn by_hand() -> (Self, TcpStream, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let chain = Self::to(listener.local_addr().unwrap());
+        // The gateway tries the upstream once as it starts.
+        assert_eq!(receive(&listener.accept().unwrap().0), None);
+        let (client, server) = (chain.connect(), listener.accept().unwrap().0);
+        pass(&client, &server, &call(1, b"ping"));
+        pass(&server, &client, &reply(1, 0, b"pong"));
+        (chain, client, server)
+    }
+}
+
+fn pass(from: &TcpStream, to: &TcpStream, record: &[u8]) {
+    send(from, record).unwrap();
+    assert_eq!(receive(to).unwrap(), record);
+}
+
+#[test]
+fn ping_tells_success_no_answer_rejected_and_no_such_program_apart() {
+    let (listen, silent) = (address(), address());
+    let _silent = UdpSocket::bind((silent.as_str(), 4791)).unwrap();
+    let _gateway = Daemon::start(&format!("gateway --listen {listen} --upstream {}", upstream()));
+    let (code, report) = run_json(&format!("ping {listen} --count 3 --interval 0"));
+    let fields = ["calls", "version", "credits", "inline_send", "inline_receive"]
+        .map(|field| report[field].as_u64().unwrap());
+    assert_eq!((code, fields), (0, [3, 4, 32, 4096, 4096]));
+    for (arguments, code, error, text) in [
+        (format!("{silent} --timeout 0.2"), 3, "no_answer", "UDP port 4791"),
+        (format!("{listen}:999"), 4, "rejected", "nothing listens on that port"),
+        (format!("{listen} --program 9"), 5, "no_program", "no such program"),
+        (format!("{listen} --program-version 3"), 5, "no_program", "it has 4 to 4"),
+    ] {
+        let (actual, report) = run_json(&format!("ping {arguments}"));
+        assert_eq!((actual, report["error"].as_str()), (code, Some(error)));
+        assert!(report["message"].as_str().unwrap().contains(text), "{report}");
+    }
+}
+
+#[test]
+fn only_allowed_clients_get_in_and_the_log_says_who_is() {
+    let (listen, upstream) = (address(), upstream());
+    Daemon::start(&format!("gateway --listen {listen} --upstream {upstream}"))
+        .logs("only loopback clients are accepted");
+    let mut gateway = Daemon::start(&format!(
+        "gateway --listen {listen} --upstream {upstream} --allow 127.0.8.0/24 --allow 127.0.9.9 --json"
+    ));
+    for (client, code) in [("127.0.8.200", 0), ("127.0.9.9", 0), ("127.0.9.8", 4)] {
+        assert_eq!(run(&format!("ping {listen} --count 1 --bind {client}")).0, code);
+    }
+    gateway.logs("--allow list");
+    assert!(gateway.log.iter().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
+
+    let front = format!("{}:12049", address());
+    let mut proxy =
+        Daemon::start(&format!("proxy --listen {front} --server {listen} --allow 127.0.8.0/24"));
+    assert_eq!(receive(&TcpStream::connect(front).unwrap()), None);
+    proxy.logs("--allow list");
+}
+
+#[test]
+fn a_taken_port_and_an_unreachable_upstream_name_the_cause_and_the_remedy() {
+    let listen = address();
+    let gateway = format!("gateway --listen {listen} --upstream {listen}:9");
+    let taken = UdpSocket::bind((listen.as_str(), 4791)).unwrap();
+    let (code, _, error) = run(&gateway);
+    assert!(code == 1 && error.contains("UDP port 4791") && error.contains("ss -ulpn"), "{error}");
+    drop(taken);
+
+    let mut gateway = Daemon::start(&gateway);
+    gateway.logs("Connection refused (os error 111). Check that an NFS server listens");
+    let (code, _, error) = run(&format!("ping {listen}"));
+    assert!(code == 4 && error.contains("cannot reach its upstream"), "{error}");
+}
+
+#[test]
+fn many_clients_pipeline_calls_of_every_size() {
+    let chain = Chain::to(upstream());
+    let sizes = || (0..100).zip([0, 4, 3984, 4096, 65_540, 1 << 20, 12].into_iter().cycle());
+    std::thread::scope(|scope| {
+        for client in 0..6 {
+            let (stream, data) =
+                (chain.connect(), move |xid: u32, len| vec![xid as u8 ^ client; len]);
+            let writer = stream.try_clone().unwrap();
+            scope.spawn(move || {
+                sizes().for_each(|(xid, len)| send(&writer, &call(xid, &data(xid, len))).unwrap())
+            });
+            scope.spawn(move || {
+                sizes().for_each(|(xid, len)| {
+                    assert!(receive(&stream) == Some(reply(xid, 0, &data(xid, len))))
+                })
+            });
+        }
+    });
+}
+
+#[test]
+fn callbacks_are_carried_back_and_do_not_hold_replies_up() {
+    let (_chain, client, server) = Chain::by_hand();
+    pass(&client, &server, &call(2, &[]));
+    // The second callback has to wait for a credit, and the reply is behind it.
+    pass(&server, &client, &call(2, b"back"));
+    send(&server, &call(3, b"more")).unwrap();
+    pass(&server, &client, &reply(2, 0, &[]));
+    pass(&client, &server, &reply(2, 0, b"done"));
+    assert_eq!(receive(&client), Some(call(3, b"more")));
+}
+
+#[test]
+fn a_message_over_the_limit_fails_alone() {
+    const SYSTEM_ERR: u32 = 5;
+    let ((mut chain, client, server), huge) = (Chain::by_hand(), vec![0; 2 << 20]);
+    send(&client, &call(2, &huge)).unwrap();
+    assert_eq!(receive(&client), Some(reply(2, SYSTEM_ERR, &[])));
+    pass(&client, &server, &call(3, &[]));
+    send(&server, &reply(3, 0, &huge)).unwrap();
+    assert_eq!(receive(&client), Some(reply(3, SYSTEM_ERR, &[])));
+    chain.gateway.logs("too large");
+    pass(&client, &server, &call(4, &[]));
+}
+
+#[test]
+fn a_client_that_does_not_read_is_held_back_in_bounded_memory() {
+    let chain = Chain::to(upstream());
+    let (stream, data) = (chain.connect(), vec![7; 1 << 20]);
+    stream.set_write_timeout(Some(Duration::from_secs(1))).unwrap();
+    let sent = (0..400).take_while(|xid| send(&stream, &call(*xid, &data)).is_ok()).count() as u32;
+    assert!(sent < 200, "{sent} MiB were taken");
+    assert!(chain.gateway.status("VmHWM") < 40_000 && chain.proxy.status("VmHWM") < 40_000);
+    let other = chain.connect();
+    send(&other, &call(1, b"live")).unwrap();
+    assert_eq!(receive(&other), Some(reply(1, 0, b"live")));
+    assert!((0..sent).all(|xid| receive(&stream) == Some(reply(xid, 0, &data))));
+}
+
+#[test]
+fn the_last_reply_of_a_closing_upstream_arrives_and_then_the_client_is_disconnected() {
+    let (mut chain, client, server) = Chain::by_hand();
+    pass(&client, &server, &call(2, &[]));
+    send(&server, &reply(2, 0, &[1; 1 << 20])).unwrap();
+    drop(server);
+    assert!(receive(&client) == Some(reply(2, 0, &[1; 1 << 20])));
+    assert_eq!(receive(&client), None);
+    chain.gateway.logs("the upstream closed its TCP connection");
+}
+
+#[test]
+fn sigterm_disconnects_a_live_peer_and_does_not_wait_for_a_dead_one() {
+    let (mut chain, client, _server) = Chain::by_hand();
+    chain.gateway.terminate();
+    assert_eq!(receive(&client), None);
+    chain.proxy.logs("the peer disconnected");
+
+    let (mut chain, client, server) = Chain::by_hand();
+    pass(&client, &server, &call(2, &[]));
+    chain.proxy.signal(Signal::STOP);
+    send(&server, &reply(2, 0, &[1; 1 << 20])).unwrap();
+    assert!(chain.gateway.terminate() < Duration::from_secs(2));
+}
+
+#[test]
+fn an_idle_gateway_sleeps() {
+    let (chain, _client, _server) = Chain::by_hand();
+    let wakeups = || {
+        ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"]
+            .map(|field| chain.gateway.status(field))
+    };
+    std::thread::sleep(Duration::from_millis(300));
+    let before = wakeups();
+    std::thread::sleep(Duration::from_millis(700));
+    assert_eq!(wakeups(), before);
+}

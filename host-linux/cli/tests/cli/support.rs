@@ -1,0 +1,144 @@
+//! Running the command, and a TCP RPC server to put behind it.
+
+use rustix::process::{Pid, Signal, kill_process};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A loopback address that no other test uses, so that its port 4791 is free.
+pub fn address() -> String {
+    static NEXT: AtomicU8 = AtomicU8::new(1);
+    let [.., high, low] = std::process::id().to_be_bytes();
+    format!("127.{}.{low}.{}", high % 254 + 1, NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+fn command(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_nfsrdma"));
+    command.args(arguments.split(' ')).stdin(Stdio::null());
+    command
+}
+
+/// The exit code, standard output and standard error.
+pub fn run(arguments: &str) -> (i32, String, String) {
+    let output = command(arguments).output().unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    (output.status.code().unwrap(), out, err)
+}
+
+pub fn run_json(arguments: &str) -> (i32, serde_json::Value) {
+    let (code, out, err) = run(&format!("{arguments} --json"));
+    (code, serde_json::from_str(&out).unwrap_or_else(|_| panic!("{out}{err}")))
+}
+
+pub struct Daemon {
+    child: Child,
+    lines: Receiver<String>,
+    pub log: Vec<String>,
+}
+
+impl Daemon {
+    pub fn start(arguments: &str) -> Self {
+        let mut child = command(arguments).stderr(Stdio::piped()).spawn().unwrap();
+        let ((sender, lines), log) = (channel(), BufReader::new(child.stderr.take().unwrap()));
+        std::thread::spawn(move || {
+            log.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        let mut daemon = Self { child, lines, log: Vec::new() };
+        daemon.logs(" listening");
+        daemon
+    }
+
+    /// Waits for a line that has `text`.
+    pub fn logs(&mut self, text: &str) {
+        while !self.log.iter().any(|line| line.contains(text)) {
+            let line = self
+                .lines
+                .recv_timeout(PATIENCE)
+                .unwrap_or_else(|_| panic!("no {text:?} in {:#?}", self.log));
+            self.log.push(line);
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Sends SIGTERM, and returns how long a clean exit took.
+    pub fn terminate(&mut self) -> Duration {
+        let start = Instant::now();
+        self.signal(Signal::TERM);
+        assert!(self.child.wait().unwrap().success());
+        start.elapsed()
+    }
+
+    /// A number from /proc/PID/status.
+    pub fn status(&self, field: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line =
+            status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
+        line.split_whitespace().next().unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}
+
+pub fn words(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_be_bytes()).collect()
+}
+
+pub fn call(xid: u32, arguments: &[u8]) -> Vec<u8> {
+    [&words(&[xid, 0, 2, 7, 1, 1, 0, 0, 0, 0]), arguments].concat()
+}
+
+pub fn reply(xid: u32, status: u32, results: &[u8]) -> Vec<u8> {
+    [&words(&[xid, 1, 0, 0, 0, status]), results].concat()
+}
+
+pub fn send(mut stream: &TcpStream, record: &[u8]) -> std::io::Result<()> {
+    stream.write_all(&[&words(&[1 << 31 | record.len() as u32]), record].concat())
+}
+
+pub fn receive(mut stream: &TcpStream) -> Option<Vec<u8>> {
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut mark = [0; 4];
+    match stream.read_exact(&mut mark) {
+        Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => panic!("nothing came"),
+        result => result.ok()?,
+    }
+    let mut record = vec![0; (u32::from_be_bytes(mark) << 1 >> 1) as usize];
+    stream.read_exact(&mut record).ok().map(|()| record)
+}
+
+/// Serves NFS version 4's NULL, and program 7, which echoes.
+pub fn upstream() -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let serve = |stream: TcpStream| {
+        while let Some(call) = receive(&stream) {
+            let word = |nth: usize| u32::from_be_bytes(call[nth * 4..][..4].try_into().unwrap());
+            let answer = match (word(3), word(4)) {
+                (7, _) | (100_003, 4) => reply(word(0), 0, &call[40..]),
+                (100_003, _) => reply(word(0), 2, &words(&[4, 4])),
+                _ => reply(word(0), 1, &[]),
+            };
+            send(&stream, &answer).ok();
+        }
+    };
+    std::thread::spawn(move || {
+        listener
+            .incoming()
+            .flatten()
+            .for_each(|stream| drop(std::thread::spawn(move || serve(stream))))
+    });
+    address
+}

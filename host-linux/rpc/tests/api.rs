@@ -1,0 +1,174 @@
+//! The blocking client and server, over real sockets on loopback.
+
+use nfsrdma_core::qp::Failure;
+use nfsrdma_rpc::*;
+use std::net::{IpAddr, SocketAddr};
+use std::thread;
+use std::time::{Duration, Instant};
+
+const ECHO: Procedure = Procedure { program: 7, version: 1, number: 1 };
+const LIMIT: Option<Duration> = Some(Duration::from_secs(30));
+
+/// A server on a free UDP port, and its clients' options.
+fn server(ip: &str, change: impl FnOnce(&mut Options)) -> (Server, SocketAddr, Options) {
+    let (address, mut options) = (
+        SocketAddr::new(ip.parse().unwrap(), NFS_PORT),
+        Options::new(&Opaque { max_results: 1 << 20 }),
+    );
+    options.udp_port = 0;
+    change(&mut options);
+    let server = Server::bind(address, &options).unwrap();
+    options.udp_port = server.udp_port();
+    (server, address, options)
+}
+
+/// Runs `clients` while the server echoes.
+fn echoing(mut server: Server, clients: impl FnOnce() + Send) {
+    thread::scope(|scope| {
+        let clients = scope.spawn(clients);
+        while !clients.is_finished() {
+            if let Some(call) = server.next_call(Some(Duration::from_millis(10))).unwrap() {
+                let arguments = call.arguments().to_vec();
+                server.reply(call, Ok(&arguments)).unwrap();
+            }
+        }
+    });
+}
+
+#[test]
+fn many_clients_of_both_families_echo_through_one_wildcard_server() {
+    let (server, _, options) = server("::", |_| {});
+    echoing(server, || {
+        thread::scope(|scope| {
+            for (nth, ip) in ["127.0.0.1", "127.0.0.77", "::1"].iter().cycle().take(12).enumerate()
+            {
+                let (address, options) = (SocketAddr::new(ip.parse().unwrap(), NFS_PORT), &options);
+                scope.spawn(move || {
+                    let mut client = Client::connect(address, options).unwrap();
+                    for len in [0, 4, 3996, 4100, 1 << 20] {
+                        let arguments: Vec<u8> = (0..len).map(|n| (n % 251 + nth) as u8).collect();
+                        assert!(client.call(ECHO, &arguments).unwrap() == arguments);
+                    }
+                });
+            }
+        });
+    });
+}
+
+#[test]
+fn limits_give_a_clear_refusal_and_a_closed_connection_frees_its_place() {
+    let (server, address, options) = server("127.0.0.1", |options| {
+        (options.max_connections, options.mtu) = (1, Mtu::M1024);
+        options.allow = Some(vec!["127.0.0.1/32".parse().unwrap()]);
+    });
+    echoing(server, || {
+        let refusal = |change: fn(&mut Options)| {
+            let mut options = options.clone();
+            change(&mut options);
+            match Client::connect(address, &options) {
+                Err(Error::Rejected(_, _, Some(denial))) => denial,
+                other => panic!("{:?}", other.err()),
+            }
+        };
+        assert_eq!(
+            refusal(|options| options.bind = Some(IpAddr::from([127, 0, 0, 2]))),
+            Denial::NotAllowed
+        );
+        assert_eq!(refusal(|options| options.mtu = Mtu::M2048), Denial::Mtu);
+        for _ in 0..50 {
+            let mut client = Client::connect(address, &options).unwrap();
+            assert_eq!(refusal(|_| {}), Denial::Full);
+            assert!(matches!(
+                client.call(ECHO, &vec![0; 2 << 20]),
+                Err(Error::Send(SendError::TooLarge))
+            ));
+            assert_eq!(client.call(ECHO, b"fine").unwrap(), b"fine");
+        }
+    });
+}
+
+#[test]
+fn a_call_that_is_never_answered_times_out_and_says_so() {
+    let (mut server, address, mut options) = server("127.0.0.1", |_| {});
+    options.call_timeout = Duration::from_millis(500);
+    let client = thread::spawn(move || {
+        let mut client = Client::connect(address, &options).unwrap();
+        [client.call(ECHO, &[]), client.call(ECHO, &[])]
+            .map(|result| result.unwrap_err().to_string())
+    });
+    let call = server.next_call(LIMIT).unwrap().unwrap();
+    let expected =
+        "no reply within 500ms: the server acknowledged the call, but has not answered it";
+    assert_eq!(client.join().unwrap(), [expected, "the connection was lost"]);
+    server.reply(call, Ok(&[])).unwrap();
+}
+
+#[test]
+fn pauses_longer_than_the_retry_budget_harm_neither_side() {
+    let (mut server, address, options) =
+        server("127.0.0.1", |options| options.keepalive = Some(Duration::from_millis(20)));
+    let pause = Duration::from_secs(5);
+    let client = thread::spawn(move || {
+        let mut client = Client::connect(address, &options).unwrap();
+        client.call(ECHO, &[]).unwrap();
+        thread::sleep(pause);
+        client.call(ECHO, &[]).unwrap()
+    });
+    for pause in [pause, Duration::ZERO] {
+        let call = server.next_call(LIMIT).unwrap().unwrap();
+        server.reply(call, Ok(b"here")).unwrap();
+        thread::sleep(pause);
+    }
+    assert_eq!(client.join().unwrap(), b"here");
+}
+
+#[test]
+fn a_peer_that_dies_silently_is_noticed_and_explained() {
+    let mut options = Options::new(&Nfs);
+    (options.udp_port, options.keepalive) = (0, Some(Duration::from_millis(20)));
+    let address = "127.0.0.1:20049".parse().unwrap();
+    let mut server = Endpoint::listen(address, &options).unwrap();
+    options.udp_port = server.udp_address().port();
+    let mut client = Endpoint::client(address.ip(), &options).unwrap();
+    client.connect(address).unwrap();
+    let (start, mut client_alive) = (Instant::now(), true);
+    while start.elapsed() < LIMIT.unwrap() {
+        if client_alive {
+            client.drive().unwrap();
+            client.flush();
+        }
+        server.wait(Some(Duration::from_millis(5))).and_then(|()| server.drive()).unwrap();
+        match server.next_event() {
+            Some(EndpointEvent::Request(id)) => server.accept(id).unwrap(),
+            Some(EndpointEvent::Connected(_)) => client_alive = false,
+            Some(EndpointEvent::Ended(_, error)) => {
+                assert!(matches!(error, Error::Transport(_, Failure::NoAck { .. })));
+                return assert!(
+                    error
+                        .to_string()
+                        .ends_with("the peer is down or unreachable, or its queue pair is gone")
+                );
+            }
+            _ => {}
+        }
+    }
+    panic!("the server never noticed");
+}
+
+#[test]
+fn a_setting_out_of_range_is_named() {
+    type Change = fn(&mut Options);
+    let cases: [(&str, Change); 5] = [
+        ("credits", |options| options.credits = 0),
+        ("inline_size", |options| options.inline_size = u32::MAX),
+        ("max_message", |options| options.max_message = u32::MAX),
+        ("max_connections", |options| options.max_connections = usize::MAX),
+        ("keepalive", |options| options.keepalive = Some(Duration::MAX)),
+    ];
+    for (field, change) in cases {
+        let mut options = Options::new(&Nfs);
+        change(&mut options);
+        let error = Endpoint::listen("127.0.0.1:1".parse().unwrap(), &options).err().unwrap();
+        assert!(error.to_string().starts_with(&format!("invalid {field}: ")), "{error}");
+    }
+}

@@ -1,0 +1,206 @@
+//! The devices, the clock, and the loop that drives them.
+
+use crate::link::{Link, nanos};
+use crate::{Faults, Heap, Sent};
+use nfsrdma_core::wire::{Envelope, Ident, MAX_PACKET, Packet, UDP_PORT, icrc};
+use nfsrdma_core::{Device, DeviceConfig, DeviceStorage, DropReason, Event, Instant, Mtu, Usage};
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::{Index, IndexMut};
+use std::time::Duration;
+
+/// How long a device that found the link busy waits.
+const BUSY_PAUSE: u64 = 5_000;
+/// [`Network::run`] takes more steps than this for a hang.
+const MAX_STEPS: u32 = 20_000_000;
+
+/// Names a node of a [`Network`], which can be indexed by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct NodeId(usize);
+
+/// One machine.
+#[non_exhaustive]
+pub struct Node {
+    /// Its device.
+    pub device: Device<Heap>,
+    /// Its memory. A region's location is an index into it.
+    pub memory: Vec<u8>,
+    /// Its address.
+    pub address: IpAddr,
+    /// Whether the link has refused it, so that it may have packets left to send.
+    pub held_up: bool,
+}
+
+type Filter = Box<dyn FnMut(&Sent) -> bool>;
+
+/// Nodes on one link, and a virtual clock.
+pub struct Network {
+    /// How the link misbehaves. It can be changed at any time.
+    pub faults: Faults,
+    /// Every packet sent, lost ones too, while this is `Some`.
+    pub log: Option<Vec<Sent>>,
+    seed: u64,
+    now: Instant,
+    nodes: Vec<Node>,
+    link: Link,
+    filter: Option<Filter>,
+}
+
+fn crc32(crc: u32, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(crc);
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+impl Network {
+    /// A network with no nodes and a perfect link.
+    pub fn new(seed: u64) -> Self {
+        let (faults, link) = (Faults::default(), Link::new(seed));
+        Self { faults, log: None, seed, now: Instant::ZERO, nodes: Vec::new(), link, filter: None }
+    }
+
+    /// Adds a node with `memory` bytes and room for 64 of each object. Its device has MTU 4096 and
+    /// no early resends, so that it does just what the specification's timers say.
+    pub fn add_node(&mut self, memory: usize) -> NodeId {
+        self.add_node_with(memory, &Usage::each(64), |_| {})
+    }
+
+    /// Adds a node whose device has these limits, and the settings that `configure` leaves.
+    pub fn add_node_with(
+        &mut self,
+        memory: usize,
+        limits: &Usage,
+        configure: impl FnOnce(&mut DeviceConfig),
+    ) -> NodeId {
+        let id = self.nodes.len();
+        let mut config =
+            DeviceConfig::new((u128::from(self.seed) << 64 | id as u128).to_le_bytes(), Mtu::M4096);
+        (config.crc, config.early_resend) = (crc32, false);
+        configure(&mut config);
+        self.nodes.push(Node {
+            device: Device::new(&config, DeviceStorage::allocate(limits)),
+            memory: vec![0; memory],
+            address: Ipv4Addr::from_bits(Ipv4Addr::new(192, 0, 2, 1).to_bits() + id as u32).into(),
+            held_up: false,
+        });
+        NodeId(id)
+    }
+
+    /// The virtual time.
+    pub fn now(&self) -> Instant {
+        self.now
+    }
+
+    /// Drops the packets for which `drop` is true, before [`Self::faults`] have their turn.
+    pub fn drop_if(&mut self, drop: impl FnMut(&Sent) -> bool + 'static) {
+        self.filter = Some(Box::new(drop));
+    }
+
+    /// Lets every device send what it has, without moving the clock.
+    pub fn transmit(&mut self) {
+        let mut buffer = [0; MAX_PACKET];
+        for node in &mut self.nodes {
+            loop {
+                node.held_up = self.link.chance(self.faults.refuse);
+                let mut transmit =
+                    || node.device.transmit(self.now, &mut node.memory[..], &mut buffer, |_, _| 0);
+                let Some(packet) =
+                    (!node.held_up).then(|| transmit().expect("any packet fits")).flatten()
+                else {
+                    break;
+                };
+                let sent = Sent {
+                    time: self.now,
+                    envelope: packet.envelope,
+                    bytes: buffer[..packet.len].to_vec(),
+                };
+                self.log.iter_mut().for_each(|log| log.push(sent.clone()));
+                if !self.filter.as_mut().is_some_and(|drop| drop(&sent)) {
+                    self.link.carry(&self.faults, sent);
+                }
+            }
+        }
+    }
+
+    /// When the next packet arrives or timer expires, given that the devices have transmitted.
+    fn next_event(&self) -> Option<Instant> {
+        let pause = Instant::from_nanos(self.now.as_nanos() + BUSY_PAUSE);
+        let timers = self
+            .nodes
+            .iter()
+            .filter_map(|node| if node.held_up { Some(pause) } else { node.device.deadline() });
+        timers.chain(self.link.next_arrival()).min()
+    }
+
+    fn advance(&mut self, to: Instant) {
+        self.now = self.now.max(to);
+        while let Some(Sent { envelope, bytes, .. }) = self.link.arrived(self.now) {
+            self.deliver(&envelope, &bytes).ok();
+        }
+        self.transmit();
+    }
+
+    /// Moves the clock to the next arrival or timer, and lets the devices answer. Returns false if
+    /// there is none, so that nothing will ever happen again without the caller.
+    pub fn step(&mut self) -> bool {
+        self.transmit();
+        self.next_event().map(|next| self.advance(next)).is_some()
+    }
+
+    /// Steps until nothing is left to happen. Panics if that never comes.
+    pub fn run(&mut self) {
+        assert!((0..MAX_STEPS).any(|_| !self.step()), "the network never comes to rest");
+    }
+
+    /// Steps until the clock has moved on by `duration`.
+    pub fn run_for(&mut self, duration: Duration) {
+        let end = Instant::from_nanos(self.now.as_nanos() + nanos(duration));
+        self.transmit();
+        while let Some(next) = self.next_event().filter(|next| *next < end) {
+            self.advance(next);
+        }
+        self.advance(end);
+    }
+
+    /// Hands a UDP payload, as it is, to the node that it is addressed to.
+    pub fn deliver(&mut self, envelope: &Envelope, datagram: &[u8]) -> Result<(), DropReason> {
+        let node = self.nodes.iter_mut().find(|node| node.address == envelope.destination);
+        node.map_or(Ok(()), |node| {
+            node.device.receive(self.now, &mut node.memory[..], envelope, datagram)
+        })
+    }
+
+    /// Hands a node a packet of the caller's making, with a right ICRC.
+    pub fn inject(
+        &mut self,
+        from: NodeId,
+        to: NodeId,
+        packet: &Packet<'_>,
+    ) -> Result<(), DropReason> {
+        let ident = Ident::Known { ident: 0, dont_fragment: true };
+        let envelope =
+            Envelope::new((self[from].address, UDP_PORT), (self[to].address, UDP_PORT), ident);
+        let mut datagram = vec![0; packet.payload.len() + 64];
+        let len = packet.encode(&mut datagram).expect("the headers fit");
+        icrc::seal(crc32, &envelope, &mut datagram[..len]).expect("the nodes are of one family");
+        self.deliver(&envelope, &datagram[..len])
+    }
+
+    /// Takes a node's events.
+    pub fn events(&mut self, node: NodeId) -> Vec<Event> {
+        std::iter::from_fn(|| self[node].device.poll_event()).collect()
+    }
+}
+
+impl Index<NodeId> for Network {
+    type Output = Node;
+
+    fn index(&self, node: NodeId) -> &Node {
+        &self.nodes[node.0]
+    }
+}
+
+impl IndexMut<NodeId> for Network {
+    fn index_mut(&mut self, node: NodeId) -> &mut Node {
+        &mut self.nodes[node.0]
+    }
+}
