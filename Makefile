@@ -1,10 +1,10 @@
 PREFIX ?= /usr/local
 CARGO ?= cargo
 
-.PHONY: build test lint unit examples lab bench install
+.PHONY: build test lint unit examples lab soak bench install
 
 build:
-	$(CARGO) build --locked --release
+	$(CARGO) build --locked --release -p nfsrdma-cli
 
 # Everything that CI runs. It needs root and Debian 12, and installs what is missing.
 test: lint unit examples lab
@@ -22,8 +22,12 @@ unit:
 examples: build
 	tests/examples
 
-lab: build
+lab:
+	$(CARGO) build --locked --release --workspace
 	tests/lab/run $(SCENARIOS)
+
+soak:
+	$(CARGO) run --locked --release -p nfsrdma-soak -- --count 1000000
 
 bench: build
 	target/release/nfsrdma bench

@@ -2,6 +2,16 @@
 
 mod captures;
 mod cm;
+mod errors;
+mod flow;
+mod keys;
+mod queues;
+mod recovery;
+mod reports;
+mod rnr;
 mod rpc;
+mod states;
 mod support;
+mod unreliable;
+mod waits;
 mod wire;

@@ -1,7 +1,8 @@
 //! What the tests share.
 
-use nfsrdma_core::wire::{Header, Kind};
-use nfsrdma_core::{Status, WorkKind};
+use nfsrdma_core::qp::QpEvent;
+use nfsrdma_core::wire::{Header, Kind, Opcode, Packet};
+use nfsrdma_core::*;
 use nfsrdma_sim::{End, Network, Sent, Settings};
 
 /// Default settings, changed.
@@ -54,4 +55,76 @@ pub fn drop_first(net: &mut Network, mut times: u32, matches: impl Fn(&Header) -
         times -= u32::from(dropped);
         dropped
     });
+}
+
+/// The PSNs of the logged packets of one kind, counted from `first`.
+pub fn psns(net: &Network, kind: Kind, first: u32) -> Vec<i32> {
+    logged(net, kind).iter().map(|sent| sent.header().psn.distance_from(Psn::new(first))).collect()
+}
+
+pub fn word(net: &mut Network, end: End, offset: usize) -> u64 {
+    u64::from_ne_bytes(net.memory(end)[offset..][..8].try_into().unwrap())
+}
+
+pub fn fetch_add(target: Remote, add: u64) -> Operation {
+    Operation::FetchAdd { target, add }
+}
+
+/// The events of an end's queue pair.
+pub fn qp_events(net: &mut Network, end: End) -> Vec<QpEvent> {
+    let own = |event| {
+        if let Event::Qp(qp, event) = event { (qp == end.qp).then_some(event) } else { None }
+    };
+    net.events(end.node).into_iter().filter_map(own).collect()
+}
+
+/// Hands `to` a packet that claims to be from `from`.
+pub fn forge(
+    net: &mut Network,
+    (from, to): (End, End),
+    opcode: u8,
+    psn: u32,
+    payload: &[u8],
+    change: impl FnOnce(&mut Header),
+) -> Result<(), DropReason> {
+    let mut header = Header::new(Opcode::from_byte(opcode).unwrap(), to.qp.number(), Psn::new(psn));
+    change(&mut header);
+    net.inject(from.node, to.node, &Packet { header, payload })
+}
+
+/// A shared receive queue of `depth` on a new node, and `N` joined pairs that receive from it.
+/// Its buffers take the key of `owner`.
+pub struct Shared<const N: usize> {
+    pub net: Network,
+    pub srq: Srq,
+    pub owner: End,
+    pub pairs: [(End, End); N],
+}
+
+impl<const N: usize> Shared<N> {
+    pub fn new(depth: usize, change: impl FnOnce(&mut Settings)) -> Self {
+        let (mut net, plain) = (Network::new(1), settings(change));
+        let (senders, receivers) = (net.add_node(1 << 16), net.add_node(1 << 16));
+        let owner = net.add_end(receivers, &plain);
+        let srq = net
+            .device(owner)
+            .create_srq(owner.pd, &mut ReceiveStorage::allocate(depth, 1))
+            .unwrap();
+        let mut sharing = plain;
+        sharing.srq = Some(srq);
+        let pairs = [(); N].map(|()| {
+            let (a, b) = (net.add_end(senders, &plain), net.add_end(receivers, &sharing));
+            net.join(a, b, &plain);
+            (a, b)
+        });
+        net.log = Some(Vec::new());
+        Self { net, srq, owner, pairs }
+    }
+
+    pub fn post(&mut self, id: u64) {
+        self.net
+            .device(self.owner)
+            .post_srq(self.srq, id, &[self.owner.sge(id as usize * 4096, 4096)])
+            .unwrap();
+    }
 }

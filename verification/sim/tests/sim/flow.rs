@@ -1,0 +1,130 @@
+//! Sharing the link, the send window, and the early resend. All times are virtual.
+
+use crate::support::*;
+use nfsrdma_core::wire::Kind;
+use nfsrdma_core::{Instant, Operation, Status, Usage, WorkKind};
+use nfsrdma_sim::{End, Network, Settings};
+use std::time::Duration;
+
+fn eager_pair(settings: &Settings) -> (Network, End, End) {
+    let mut net = Network::new(1);
+    let [a, b] = [(); 2].map(|()| {
+        let node = net.add_node_with(4 << 20, &Usage::each(4), |config| config.early_resend = true);
+        net.add_end(node, settings)
+    });
+    net.join(a, b, settings);
+    net.post(a, 0, Operation::Write(b.remote(0)), &[]);
+    net.run();
+    net.completions(a);
+    net.log = Some(Vec::new());
+    (net, a, b)
+}
+
+#[test]
+fn busy_queue_pairs_take_turns_and_a_small_message_is_not_kept_waiting() {
+    let (mut net, a, b) = pair(|_| {});
+    let pairs = [(); 5].map(|()| {
+        let [c, d] = [a, b].map(|end| net.add_end(end.node, &Default::default()));
+        net.join(c, d, &Default::default());
+        net.post(c, 1, Operation::Write(d.remote(0)), &[c.sge(0, 1 << 20)]);
+        d
+    });
+    net.post(a, 1, Operation::Write(b.remote(0)), &[]);
+    net.transmit();
+    let order: Vec<_> =
+        logged(&net, Kind::Write).iter().map(|sent| sent.header().destination).collect();
+    assert!(order.iter().position(|to| *to == b.qp.number()).unwrap() <= 5 * 64);
+    for sent in (1..order.len()).step_by(50).map(|len| &order[..len]) {
+        let shares = pairs.map(|end| sent.iter().filter(|to| **to == end.qp.number()).count());
+        assert!(shares.iter().max().unwrap() - shares.iter().min().unwrap() <= 64, "{shares:?}");
+    }
+}
+
+#[test]
+fn a_queue_pairs_responses_and_requests_do_not_starve_each_other() {
+    let (mut net, a, b) = pair(|_| {});
+    net.faults.partitioned = true;
+    forge(&mut net, (b, a), 0x0C, 100, &[], |header| {
+        (header.remote, header.length) = (a.remote(0), 1 << 20)
+    })
+    .unwrap();
+    net.post(a, 1, Operation::Write(b.remote(0)), &[a.sge(0, 1 << 20)]);
+    net.transmit();
+    let writes = net.log.unwrap()[..256]
+        .iter()
+        .filter(|sent| sent.header().opcode.kind() == Kind::Write)
+        .count();
+    assert!((100..156).contains(&writes), "{writes}");
+}
+
+#[test]
+fn the_window_halves_once_for_a_loss_or_a_burst_of_congestion_notices_and_grows_back() {
+    let (mut net, a, b) = pair(|_| {});
+    let transfer = |net: &mut Network, len| {
+        net.post(a, 1, Operation::Write(b.remote(0)), &[a.sge(0, len)]);
+        net.run();
+        net.info(a).window
+    };
+    assert_eq!(transfer(&mut net, 1 << 20), 1024);
+    (0..5).for_each(|_| forge(&mut net, (b, a), 0x81, 0, &[0; 16], |_| {}).unwrap());
+    assert_eq!((net.info(a).window, net.info(a).counters.congestion_notices), (512, 5));
+    drop_first(&mut net, 1, |_| true);
+    assert_eq!(transfer(&mut net, 4096), 256);
+    assert!(transfer(&mut net, 4 << 20) > 266);
+    let before = net.info(a).window;
+    forge(&mut net, (b, a), 0x11, 0, &[], |header| header.becn = true).unwrap_err();
+    assert_eq!(net.info(a).window, before / 2);
+}
+
+#[test]
+fn a_slow_peer_with_a_small_buffer_gets_steady_progress() {
+    for read in [false, true] {
+        let (mut net, a, b) = eager_pair(&Default::default());
+        // One packet in 10 µs, and room for 90, about what a 208 KiB socket buffer holds.
+        (net.faults.service_time, net.faults.queue, net.log) =
+            (Duration::from_micros(10), 90, None);
+        let (start, operation) = (
+            net.now(),
+            if read { Operation::Read(b.remote(0)) } else { Operation::Write(b.remote(0)) },
+        );
+        (0..16).for_each(|id| net.post(a, id, operation, &[a.sge(0, 1 << 20)]));
+        net.run();
+        assert!(net.completions(a).iter().map(|done| done.status).eq([Status::Success; 16]));
+        let share = 16.0 * 1024.0 * 10e-6 / net.now().since(start).as_secs_f64();
+        assert!(share > 0.8 && net.info(a).counters.timeouts == 0, "{share} {:?}", net.info(a));
+    }
+}
+
+#[test]
+fn an_early_resend_mends_a_lost_tail_without_spending_a_retry() {
+    for lost in [Kind::Write, Kind::Ack] {
+        let (mut net, a, b) = eager_pair(&settings(|s| s.retry_count = 0));
+        drop_first(&mut net, if lost == Kind::Write { 20 } else { 1 }, move |header| {
+            header.opcode.kind() == lost
+        });
+        net.post(a, 1, Operation::Write(b.remote(0)), &[a.sge(0, 20 * 1024)]);
+        net.run();
+        assert_eq!(outcomes(&mut net, a), [(1, WorkKind::Write, Status::Success)]);
+        assert!(net.now().since(Instant::ZERO) < Duration::from_millis(3));
+        assert_eq!(net.info(a).counters.packets_resent, if lost == Kind::Write { 20 } else { 1 });
+    }
+}
+
+#[test]
+fn early_resends_change_neither_an_rnr_wait_nor_when_a_dead_peer_is_given_up() {
+    let (mut net, a, _) = eager_pair(&settings(|s| (s.min_rnr_timer, s.rnr_retry) = (26, 2)));
+    net.post(a, 1, Operation::Send, &[]);
+    net.run();
+    assert_eq!(
+        (logged(&net, Kind::Send).len(), net.completions(a)[0].status),
+        (3, Status::RnrRetryExceeded)
+    );
+
+    let (mut net, a, _) = eager_pair(&Default::default());
+    net.faults.partitioned = true;
+    let start = net.now();
+    net.post(a, 1, Operation::Send, &[]);
+    net.run();
+    assert_eq!(net.now().since(start), Duration::from_nanos(7 * (4096 << 14)));
+    assert!((8..20).contains(&logged(&net, Kind::Send).len()));
+}

@@ -1,0 +1,105 @@
+//! One end of an RPC connection: random calls and replies, and the checks of what arrives.
+
+use super::program::{self, CALLBACKS};
+use crate::world::World;
+use nfsrdma_core::Connection;
+use nfsrdma_core::rpc::message::identify;
+use nfsrdma_core::rpc::{CallFailure, Event, SendError};
+use nfsrdma_sim::RpcEnd;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+pub struct Party {
+    pub rpc: RpcEnd,
+    pub connection: Option<Connection>,
+    /// Whether it may send.
+    pub open: bool,
+    /// Whether its connection has closed, or it has let go of it.
+    pub over: bool,
+    /// The XIDs that it has yet to call.
+    unsent: Range<u32>,
+    outstanding: BTreeSet<u32>,
+    seen: BTreeSet<u32>,
+    unanswered: Vec<u32>,
+}
+
+impl Party {
+    pub fn new(rpc: RpcEnd, unsent: Range<u32>) -> Self {
+        let (outstanding, seen) = Default::default();
+        Self {
+            rpc,
+            connection: None,
+            open: false,
+            over: false,
+            unsent,
+            outstanding,
+            seen,
+            unanswered: Vec::new(),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.unsent.is_empty() && self.outstanding.is_empty() && self.unanswered.is_empty()
+    }
+
+    fn went(&self, result: Result<(), SendError>) -> bool {
+        let lost = result == Err(SendError::ConnectionLost) && self.rpc.engine.is_lost();
+        assert!(lost || matches!(result, Ok(()) | Err(SendError::Busy)), "{result:?}");
+        result.is_ok()
+    }
+
+    /// Makes the next call. Returns whether it went.
+    pub fn call(&mut self, world: &mut World) -> bool {
+        let Some(xid) = self.unsent.clone().next().filter(|_| self.open) else { return false };
+        let result = self.rpc.call(&mut world.net, &program::call(xid));
+        self.went(result) && self.outstanding.insert(xid) && self.unsent.next().is_some()
+    }
+
+    /// Answers any one of its calls. Returns whether that went.
+    pub fn reply(&mut self, world: &mut World) -> bool {
+        let Some(nth) = world.random.choice(0..self.unanswered.len()) else { return false };
+        let result = self.rpc.reply(&mut world.net, &program::reply(self.unanswered[nth]));
+        let went = self.went(result);
+        if went {
+            self.unanswered.swap_remove(nth);
+        }
+        went
+    }
+
+    /// Checks the next event. Returns whether there was one.
+    pub fn poll(&mut self, world: &mut World) -> bool {
+        self.rpc.complete(&mut world.net);
+        let check = |event: Event<'_>| match event {
+            Event::Call(call) => {
+                let xid = identify(call).expect("an RPC message").0;
+                assert!(call == program::call(xid), "call {xid} is damaged");
+                assert!(self.seen.insert(xid), "call {xid} was delivered twice");
+                self.unanswered.push(xid);
+                None
+            }
+            Event::Reply(reply) => {
+                let xid = identify(reply).expect("an RPC message").0;
+                assert!(reply == program::reply(xid), "reply {xid} is damaged");
+                Some((xid, "replied"))
+            }
+            Event::Failed(xid, CallFailure::ConnectionLost) => Some((xid, "lost")),
+            other => panic!("{other:?}"),
+        };
+        let Some(ended) = self.rpc.poll(&mut world.net, check) else { return false };
+        if let Some((xid, how)) = ended {
+            assert!(self.outstanding.remove(&xid), "call {xid} ended twice");
+            world.totals.add(
+                &format!("{}: {how}", if xid >= CALLBACKS { "callbacks" } else { "calls" }),
+                1,
+            );
+        }
+        true
+    }
+
+    /// Closes the engine, after which every call must have ended.
+    pub fn finish(&mut self, world: &mut World) {
+        self.rpc.engine.close();
+        while self.poll(world) {}
+        assert!(self.outstanding.is_empty(), "calls {:?} never ended", self.outstanding);
+    }
+}

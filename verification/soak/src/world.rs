@@ -1,0 +1,169 @@
+//! What every workload has: two nodes, a random link, and the checks that always hold.
+
+use fastrand::Rng;
+use nfsrdma_core::Usage;
+use nfsrdma_core::qp::WaitingFor;
+use nfsrdma_sim::{End, Faults, Network, NodeId};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// A workload that takes more steps than this never ends.
+const MAX_STEPS: u32 = 2_000_000;
+
+/// How often each thing has happened, to show what a soak covers.
+#[derive(Debug, Default)]
+pub struct Totals(pub BTreeMap<String, u64>);
+
+impl Totals {
+    pub fn add(&mut self, what: &str, count: u64) {
+        match self.0.get_mut(what) {
+            Some(total) => *total += count,
+            None => drop(self.0.insert(what.into(), count)),
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|(what, count)| self.add(what, *count));
+    }
+}
+
+pub struct World {
+    pub net: Network,
+    pub random: Rng,
+    pub nodes: [NodeId; 2],
+    pub totals: Totals,
+    /// Whether the link loses, repeats or reorders. If not, no retry count may run out.
+    pub faulty: bool,
+    /// Whether anything is torn down before its work is done.
+    pub violent: bool,
+    partitions: bool,
+    steps: u32,
+}
+
+impl World {
+    pub fn new(seed: u64, trace: bool) -> Self {
+        let (mut net, mut random) = (Network::new(seed), Rng::with_seed(!seed));
+        net.log = trace.then(Vec::new);
+        let limits = {
+            let mut limits = Usage::each(8);
+            limits.keys = 48;
+            limits
+        };
+        let nodes = [(); 2].map(|()| {
+            let (early_resend, window) = (random.bool(), 256 << random.u32(..9));
+            net.add_node_with(0, &limits, |config| {
+                (config.early_resend, config.window_bytes) = (early_resend, window)
+            })
+        });
+        let (faulty, violent) = (random.u8(..5) > 0, random.u8(..3) == 0);
+        let mut chance =
+            |on: bool| if on { [0.0, 0.0, 0.01, 0.05, 0.2][random.u8(..5) as usize] } else { 0.0 };
+        let faults = &mut net.faults;
+        (faults.loss, faults.duplicate) = (chance(faulty), chance(faulty));
+        (faults.reorder, faults.corrupt, faults.refuse) =
+            (chance(faulty), chance(faulty), chance(true));
+        faults.delay = Duration::from_micros(random.u64(1..100));
+        faults.jitter = Duration::from_micros(1 << random.u8(4..15));
+        let partitions = faulty && random.u8(..4) == 0;
+        Self {
+            net,
+            random,
+            nodes,
+            totals: Totals::default(),
+            faulty,
+            violent,
+            partitions,
+            steps: 0,
+        }
+    }
+
+    pub fn one_in(&mut self, n: u32) -> bool {
+        self.random.u32(..n) == 0
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.random.u32(..choices.len() as u32) as usize]
+    }
+
+    /// A length up to `most`, often at the edge of a packet.
+    pub fn length(&mut self, most: usize) -> usize {
+        let any = self.random.u32(..=most as u32) as usize;
+        self.pick(&[0, any % 9, any, any, any & !255, (any & !255) + 1]).min(most)
+    }
+
+    pub fn bytes(&mut self, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        self.random.fill(&mut bytes);
+        bytes
+    }
+
+    /// Grows a node's memory by `len` random bytes, and returns where they start.
+    pub fn reserve(&mut self, node: NodeId, len: usize) -> usize {
+        let (start, bytes) = (self.net[node].memory.len(), self.bytes(len.next_multiple_of(8)));
+        self.net[node].memory.extend(bytes);
+        start
+    }
+
+    /// Moves the network on. Returns false if nothing would happen without the workload.
+    pub fn step(&mut self) -> bool {
+        self.steps += 1;
+        assert!(self.steps < MAX_STEPS, "the workload never ends");
+        let odds = if self.net.faults.partitioned { 8 } else { 100 };
+        if self.partitions && self.one_in(odds) {
+            self.net.faults.partitioned ^= true;
+        }
+        self.net.step()
+    }
+
+    /// After a step: unfinished work has a timer running, or a packet that the link has refused, or
+    /// waits for the workload itself.
+    pub fn check_alive(&mut self, end: End) {
+        let node = &self.net[end.node];
+        let Ok(Some(wait)) = node.device.wait(end.qp, self.net.now()) else { return };
+        match wait.reason {
+            WaitingFor::CqRoom(_) => return self.totals.add("waits: completion queue", 1),
+            WaitingFor::Resume => return,
+            WaitingFor::ReadSlot(_) => self.totals.add("waits: read slot", 1),
+            _ => {}
+        }
+        let timed = wait.next_retry.zip(node.device.deadline());
+        let woken_in_time =
+            timed.is_some_and(|(retry, deadline)| deadline.since(self.net.now()) <= retry);
+        assert!(woken_in_time || node.held_up, "stalled: {wait}");
+    }
+
+    /// Checks that every resource is back once the last timers have run.
+    pub fn finish(&mut self) {
+        self.net.faults = Faults::default();
+        self.net.run();
+        for node in self.nodes {
+            assert_eq!(
+                (self.net.events(node), self.net[node].device.usage()),
+                (vec![], Usage::default())
+            );
+            let counters = self.net[node].device.counters();
+            self.totals.add("packets", counters.packets_sent);
+            self.totals.add("packets resent", counters.packets_resent);
+            counters.drops().for_each(|(reason, count)| {
+                self.totals.add(&format!("dropped: {}", reason.name()), count)
+            });
+        }
+    }
+
+    pub fn print_trace(&self) {
+        for sent in self.net.log.iter().flatten() {
+            let (header, from, time) = (sent.header(), sent.envelope.source, sent.time.as_nanos());
+            let (kind, position, len) =
+                (header.opcode.kind(), header.opcode.position(), sent.packet().payload.len());
+            let syndrome = if header.opcode.is_response() {
+                format!(" {:?}", header.syndrome)
+            } else {
+                String::new()
+            };
+            println!(
+                "{time:>12} {from} to {}: PSN {} {kind:?} {position:?}{syndrome}, {len} bytes",
+                header.destination, header.psn
+            );
+        }
+    }
+}
