@@ -67,6 +67,22 @@ fn ping_tells_success_no_answer_rejected_and_no_such_program_apart() {
 }
 
 #[test]
+fn ping_explains_what_it_was_waiting_for_when_the_server_dies() {
+    let listen = address();
+    let mut gateway =
+        Daemon::start(&format!("gateway --listen {listen} --upstream {}", upstream()));
+    let ping = std::thread::spawn(move || run(&format!("ping {listen} --count 100 --timeout 1")));
+    gateway.logs("new client");
+    // Most likely between two calls, so that the next one is not even acknowledged.
+    std::thread::sleep(Duration::from_millis(100));
+    gateway.signal(Signal::STOP);
+    let (code, _, error) = ping.join().unwrap();
+    let explained = ["for an ACK for PSN", "acknowledged the call, but has not answered"]
+        .map(|why| error.contains(why));
+    assert!(code == 3 && explained.contains(&true), "{error}");
+}
+
+#[test]
 fn only_allowed_clients_get_in_and_the_log_says_who_is() {
     let (listen, upstream) = (address(), upstream());
     Daemon::start(&format!("gateway --listen {listen} --upstream {upstream}"))

@@ -218,7 +218,10 @@ impl Flow {
         }
 
         let has_stopped = |end: End| {
-            !world.net[end.node].device.qp_info(end.qp).is_ok_and(|info| matches!(info.state, qp::State::Rts | qp::State::Sqd))
+            !world.net[end.node]
+                .device
+                .qp_info(end.qp)
+                .is_ok_and(|info| matches!(info.state, qp::State::Rts | qp::State::Sqd))
         };
         let has_cause = match completion.status {
             Status::Flushed => has_stopped(self.from),
