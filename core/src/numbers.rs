@@ -1,40 +1,54 @@
 //! The protocol's numbers, each as a type of its own.
 
 use core::fmt;
+use core::num::NonZeroU32;
 use core::time::Duration;
 
 const LOW_24: u32 = 0x00FF_FFFF;
 
 /// A packet sequence number. It wraps at 2^24, so it has a distance but no order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Psn(u32);
+// It is stored plus one, so that an absent one takes no room.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Psn(NonZeroU32);
 
 impl Psn {
     /// The low 24 bits of `value`.
     pub const fn new(value: u32) -> Self {
-        Self(value & LOW_24)
+        Self(NonZeroU32::MIN.saturating_add(value & LOW_24))
     }
 
     /// The number, below 2^24.
     pub const fn value(self) -> u32 {
-        self.0
+        self.0.get().wrapping_sub(1)
     }
 
     /// The number `packets` later.
     #[must_use]
     pub const fn plus(self, packets: u32) -> Self {
-        Self::new(self.0.wrapping_add(packets))
+        Self::new(self.value().wrapping_add(packets))
     }
 
     /// How far `self` is ahead of `other`, from -2^23 to 2^23 - 1.
     pub const fn distance_from(self, other: Self) -> i32 {
-        (self.0.wrapping_sub(other.0) << 8).cast_signed() >> 8
+        (self.value().wrapping_sub(other.value()) << 8).cast_signed() >> 8
+    }
+}
+
+impl Default for Psn {
+    fn default() -> Self {
+        Self::new(0)
+    }
+}
+
+impl fmt::Debug for Psn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Psn({self})")
     }
 }
 
 impl fmt::Display for Psn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.value().fmt(f)
     }
 }
 
@@ -65,6 +79,7 @@ impl fmt::Display for Qpn {
 
 /// The key of a memory region or window. A region's L_Key and R_Key are the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
 pub struct Key(pub u32);
 
 impl Key {

@@ -1,23 +1,40 @@
 //! Time, as the host tells it.
 
+use core::fmt;
+use core::num::NonZeroU64;
 use core::time::Duration;
 
 /// A reading of the host's monotonic clock, in nanoseconds from any origin.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Instant(u64);
+// It is stored plus one, so that a timer that is not running takes no more room than one that is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Instant(NonZeroU64);
+
+impl Default for Instant {
+    fn default() -> Self {
+        Self::ZERO
+    }
+}
+
+impl fmt::Debug for Instant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Instant({})", self.as_nanos())
+    }
+}
 
 impl Instant {
     /// The clock's origin.
-    pub const ZERO: Self = Self(0);
+    pub const ZERO: Self = Self::from_nanos(0);
 
-    /// The moment `nanos` after the origin.
+    /// The moment `nanos` after the origin. The clock ends after 292 years, so that a deadline can
+    /// always lie ahead of it.
     pub const fn from_nanos(nanos: u64) -> Self {
-        Self(nanos)
+        const END: u64 = u64::MAX >> 1;
+        Self(NonZeroU64::MIN.saturating_add(if nanos < END { nanos } else { END }))
     }
 
     /// Nanoseconds since the origin.
     pub const fn as_nanos(self) -> u64 {
-        self.0
+        self.0.get().wrapping_sub(1)
     }
 
     /// The time from `earlier` to `self`, or zero if `earlier` is later.
@@ -26,7 +43,7 @@ impl Instant {
     }
 
     pub(crate) const fn nanos_since(self, earlier: Self) -> u64 {
-        self.0.saturating_sub(earlier.0)
+        self.0.get().saturating_sub(earlier.0.get())
     }
 
     pub(crate) const fn after(self, nanos: u64) -> Self {

@@ -6,8 +6,10 @@ use crate::{Binding, Key, Qpn, WorkKind};
 /// The longest message, 2 GiB.
 pub const MAX_MESSAGE: u32 = 1 << 31;
 
-/// A piece of local registered memory: one entry of a gather or scatter list.
+/// A piece of local registered memory: one entry of a gather or scatter list. Its layout is
+/// `struct ibv_sge`'s.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(C)]
 pub struct Sge {
     /// Where it starts, within its region.
     pub address: u64,

@@ -18,7 +18,7 @@ pub struct DeviceConfig {
     /// another than 4791.
     pub udp_port: u16,
     /// The CRC routine.
-    pub crc: icrc::Crc32,
+    pub crc: &'static dyn icrc::Crc32,
     /// The most bytes that one queue pair has unacknowledged.
     pub window_bytes: u32,
     /// Whether to resend the oldest packet when its ACK is overdue by the measured round trip,
@@ -33,7 +33,7 @@ impl DeviceConfig {
             seed,
             mtu,
             udp_port: UDP_PORT,
-            crc: icrc::portable,
+            crc: &icrc::portable,
             window_bytes: 1 << 20,
             early_resend: true,
         }

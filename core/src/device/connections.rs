@@ -31,10 +31,10 @@ impl<S: Storage> Device<S> {
     ) -> Result<Connection, Error> {
         require(target.cm_retries <= 15, "cm_retries", "at most 15")?;
         let (service, side) = self.offer(qp, target, offer, cm::MAX_CONNECT_DATA)?;
-        let connection =
+        let index =
             self.cm.connect(self.shared.now, &mut self.random, (qp, service), target, side)?;
-        self.qps.lookup_mut(qp.0)?.1.common.connection = Some(connection);
-        Ok(connection)
+        self.qps.lookup_mut(qp.0)?.1.common.connection = Some(index);
+        Ok(Connection(self.cm.connections.handle(index)))
     }
 
     /// Accepts a request with `qp`, which must be in INIT and is in RTS on return. The peer may
@@ -49,7 +49,7 @@ impl<S: Storage> Device<S> {
         let (target, asked) = (request.target, request.service);
         let (service, side) = self.offer(qp, &target, offer, cm::MAX_ACCEPT_DATA)?;
         require(service == asked, "qp", "the peer asked for another type of queue pair")?;
-        self.qps.lookup_mut(qp.0)?.1.common.connection = Some(connection);
+        self.qps.lookup_mut(qp.0)?.1.common.connection = Some(index);
         self.cm.accept(self.shared.now, index, qp, side);
         self.apply_effects();
         Ok(())
@@ -128,10 +128,10 @@ impl<S: Storage> Device<S> {
     }
 
     /// Disconnects a connection that has lost its queue pair.
-    pub(super) fn abandon(&mut self, connection: Option<Connection>) {
+    pub(super) fn abandon(&mut self, connection: Option<Index>) {
         if let Some(connection) = connection {
-            // A connection that the caller has released is on its way out already.
-            self.disconnect(connection).ok();
+            self.cm.disconnect(self.shared.now, connection);
+            self.apply_effects();
         }
     }
 
@@ -146,8 +146,7 @@ impl<S: Storage> Device<S> {
     /// Returns `None` if the queue pair has since been destroyed, reset or stopped.
     fn apply(&mut self, connection: Index, qp: Qp, effect: Effect) -> Option<()> {
         let (index, pair) = self.qps.lookup_mut(qp.0).ok()?;
-        let handle = Connection(self.cm.connections.handle(connection));
-        pair.common.connection.filter(|owner| *owner == handle)?;
+        pair.common.connection.filter(|owner| *owner == connection)?;
         match effect {
             Effect::Start => {
                 for step in self.cm.connections.get(connection)?.qp_attributes() {

@@ -49,7 +49,7 @@ pub enum Failure {
     #[non_exhaustive]
     NoReceive {
         /// The RNR NAKs for it.
-        naks: u32,
+        naks: u8,
         /// The queue pair's `rnr_retry`.
         rnr_retry: u8,
     },

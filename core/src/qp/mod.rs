@@ -42,10 +42,19 @@ pub enum QpEvent {
     LastReceive = 16,
 }
 
+impl QpEvent {
+    /// The values differ in their low three bits.
+    fn bit(self) -> u8 {
+        1u8.wrapping_shl(self as u32)
+    }
+}
+
 /// A queue pair's present state.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Info {
+    /// Its type.
+    pub service: crate::wire::Service,
     /// Its state.
     pub state: State,
     /// Its attributes. The PSNs are the next to send and to receive.

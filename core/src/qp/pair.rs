@@ -36,14 +36,16 @@ pub(crate) struct Common {
     pub peer: Qpn,
     pub mtu: Mtu,
     /// The connection manager's connection, while it is in charge.
-    pub connection: Option<Connection>,
+    pub connection: Option<Index>,
     /// Whether anything has come from the peer.
     pub heard: bool,
     /// The completion queue that has had no room, and since when.
     pub starved: Option<(Index, Instant)>,
     pub counters: QpCounters,
+    /// Which half is asked first for a packet. They take turns, so that neither starves.
+    requests_first: bool,
     /// A bit for each [`QpEvent`] that is yet to be reported.
-    events: u32,
+    events: u8,
 }
 
 /// A packet in the host's buffer, complete but for its ICRC.
@@ -76,6 +78,7 @@ impl Common {
             heard: false,
             starved: None,
             counters: QpCounters::default(),
+            requests_first: false,
             events: 0,
         }
     }
@@ -92,7 +95,7 @@ impl Common {
     }
 
     pub(super) fn raise(&mut self, event: QpEvent) {
-        self.events |= 1u32.wrapping_shl(event as u32);
+        self.events |= event.bit();
     }
 
     pub fn has_event(&self) -> bool {
@@ -101,10 +104,9 @@ impl Common {
 
     pub fn take_event(&mut self) -> Option<QpEvent> {
         use QpEvent::*;
-        let bit = |event: QpEvent| 1u32.wrapping_shl(event as u32);
         let in_order = [Established, Drained, RequestError, AccessError, Fatal, LastReceive];
-        let event = in_order.into_iter().find(|event| self.events & bit(*event) != 0)?;
-        self.events &= !bit(event);
+        let event = in_order.into_iter().find(|event| self.events & event.bit() != 0)?;
+        self.events &= !event.bit();
         Some(event)
     }
 
@@ -138,8 +140,6 @@ pub struct QueuePair<S: Storage> {
     pub(crate) common: Common,
     pub(super) requester: Requester<S>,
     pub(super) responder: Responder<S>,
-    /// Which half is asked first for a packet. They take turns, so that neither starves.
-    requests_first: bool,
 }
 
 impl<S: Storage> Entry for QueuePair<S> {
@@ -152,7 +152,6 @@ impl<S: Storage> QueuePair<S> {
             common,
             requester: Requester::new(storage.sends, storage.send_sges, storage.inline),
             responder: Responder::new(storage.receives, storage.replay),
-            requests_first: false,
         }
     }
 
@@ -252,21 +251,20 @@ impl<S: Storage> QueuePair<S> {
         buffer: &mut [u8],
     ) -> Option<Built> {
         let qp = &mut self.common;
-        let built =
-            [self.requests_first, !self.requests_first].into_iter().find_map(|requests| {
-                if requests {
-                    self.requester.transmit(qp, shared, memory, buffer)
-                } else {
-                    self.responder.transmit(qp, shared, memory, buffer)
-                }
-            })?;
+        let built = [qp.requests_first, !qp.requests_first].into_iter().find_map(|requests| {
+            if requests {
+                self.requester.transmit(qp, shared, memory, buffer)
+            } else {
+                self.responder.transmit(qp, shared, memory, buffer)
+            }
+        })?;
         count(&mut qp.counters.packets_sent, 1);
         Some(built)
     }
 
     /// Called when it has had its share of the link, and goes to the back of the queue.
     pub(crate) fn end_turn(&mut self, more: bool) {
-        self.requests_first = more && !self.requests_first;
+        self.common.requests_first = more && !self.common.requests_first;
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
@@ -308,6 +306,7 @@ impl<S: Storage> QueuePair<S> {
 
     pub(crate) fn info(&self) -> Info {
         Info {
+            service: self.common.service,
             state: self.common.state,
             attributes: self.attributes(),
             draining: self.requester.is_draining(),

@@ -7,12 +7,13 @@ use crate::storage::Storage;
 #[derive(Clone, Default, Hash)]
 pub(super) struct Cell {
     /// Where in the heap this slot's own timer is, if it is running.
-    place: Option<u32>,
+    place: Option<Index>,
     /// The heap's entry at the place that has this slot's index.
-    entry: Timer,
+    deadline: Instant,
+    owner: Index,
 }
 
-#[derive(Clone, Copy, Default, Hash)]
+#[derive(Clone, Copy)]
 struct Timer {
     deadline: Instant,
     owner: Index,
@@ -32,6 +33,7 @@ impl<S: Storage, T: Entry> Table<S, T> {
 
     pub fn set_timer(&mut self, owner: Index, deadline: Option<Instant>) {
         let place = self.slot_mut(owner).and_then(|slot| slot.timer.place.take());
+        let place = place.map(|place| place.position() as u32);
         match (place, deadline) {
             (Some(place), Some(deadline)) => self.sift(place, Timer { deadline, owner }),
             (None, Some(deadline)) => {
@@ -52,15 +54,16 @@ impl<S: Storage, T: Entry> Table<S, T> {
     }
 
     fn timer_at(&self, place: u32) -> Option<Timer> {
-        self.slot(Index::new(place)).filter(|_| place < self.timers).map(|slot| slot.timer.entry)
+        let Cell { deadline, owner, .. } = self.slot(Index::new(place))?.timer;
+        (place < self.timers).then_some(Timer { deadline, owner })
     }
 
     fn put_timer(&mut self, place: u32, timer: Timer) {
         if let Some(slot) = self.slot_mut(Index::new(place)) {
-            slot.timer.entry = timer;
+            (slot.timer.deadline, slot.timer.owner) = (timer.deadline, timer.owner);
         }
         if let Some(slot) = self.slot_mut(timer.owner) {
-            slot.timer.place = Some(place);
+            slot.timer.place = Some(Index::new(place));
         }
     }
 

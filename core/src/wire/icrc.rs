@@ -10,8 +10,17 @@ use crc::{CRC_32_ISO_HDLC, Crc};
 /// The ICRC's length.
 pub const LEN: usize = 4;
 
-/// A CRC-32 routine with zlib's contract: it continues from `crc`, which starts at 0, over `bytes`.
-pub type Crc32 = fn(crc: u32, bytes: &[u8]) -> u32;
+/// A CRC-32 routine. Any function of the right signature is one.
+pub trait Crc32: Sync {
+    /// Continues from `crc`, which starts at 0, over `bytes`, as zlib's `crc32` does.
+    fn update(&self, crc: u32, bytes: &[u8]) -> u32;
+}
+
+impl<F: Fn(u32, &[u8]) -> u32 + Sync> Crc32 for F {
+    fn update(&self, crc: u32, bytes: &[u8]) -> u32 {
+        self(crc, bytes)
+    }
+}
 
 /// A [`Crc32`] with a 1 KiB table. A host with vector instructions should supply a faster one.
 pub fn portable(crc: u32, bytes: &[u8]) -> u32 {
@@ -24,7 +33,7 @@ pub fn portable(crc: u32, bytes: &[u8]) -> u32 {
 const BTH_LEN: usize = 12;
 
 /// The ICRC of `body`, which is a UDP payload without its last four bytes.
-fn compute(crc: Crc32, envelope: &Envelope, body: &[u8]) -> Option<u32> {
+fn compute(crc: &dyn Crc32, envelope: &Envelope, body: &[u8]) -> Option<u32> {
     let (bth, rest) = body.split_first_chunk::<BTH_LEN>()?;
     let mut bth = *bth;
     bth[4] = 0xFF;
@@ -34,28 +43,28 @@ fn compute(crc: Crc32, envelope: &Envelope, body: &[u8]) -> Option<u32> {
     envelope.write_headers(body.len().checked_add(LEN)?, Variant::Masked, &mut out)?;
     out.push(&bth)?;
     let len = out.len();
-    Some(crc(crc(0, masked.get(..len)?), rest))
+    Some(crc.update(crc.update(0, masked.get(..len)?), rest))
 }
 
 /// Writes the ICRC into the last four bytes of a UDP payload. Returns `None` if that is too short
 /// to be a packet, or if the envelope's addresses are of two families.
-pub fn seal(crc: Crc32, envelope: &Envelope, datagram: &mut [u8]) -> Option<()> {
+pub fn seal(crc: &dyn Crc32, envelope: &Envelope, datagram: &mut [u8]) -> Option<()> {
     let (body, trailer) = datagram.split_last_chunk_mut::<LEN>()?;
     *trailer = compute(crc, envelope, body)?.to_le_bytes();
     Some(())
 }
 
 /// Checks the ICRCs of incoming packets.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Checker {
-    pub(crate) crc: Crc32,
+    pub(crate) crc: &'static dyn Crc32,
     /// The last length solved for and its factor, since a stream's packets are mostly alike.
     solved: (usize, u32),
 }
 
 impl Checker {
     /// A checker that uses this CRC routine.
-    pub const fn new(crc: Crc32) -> Self {
+    pub const fn new(crc: &'static dyn Crc32) -> Self {
         Self { crc, solved: (0, ONE) }
     }
 

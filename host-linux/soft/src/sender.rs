@@ -93,7 +93,7 @@ impl Sender {
         let ident = Ident::Known { ident: 0, dont_fragment: true };
         let envelope = Envelope::new((local, socket.address.port()), (remote, remote_port), ident);
         for packet in self.buffer[send.start..][..send.len].chunks_mut(send.segment) {
-            icrc::seal(crate::crc32, &envelope, packet);
+            icrc::seal(&crate::crc32, &envelope, packet);
             socket.send(
                 packet,
                 &[Send { start: 0, len: packet.len(), segment: packet.len(), ..send }],
@@ -172,7 +172,7 @@ mod tests {
         for expected in [100, 100, 40] {
             let mut packet = [0; 200];
             assert_eq!(peer.recv(&mut packet).unwrap(), expected);
-            assert!(icrc::Checker::new(icrc::portable).check(&envelope, &packet[..expected]));
+            assert!(icrc::Checker::new(&icrc::portable).check(&envelope, &packet[..expected]));
         }
     }
 }

@@ -74,7 +74,7 @@ impl Network {
         let id = self.nodes.len();
         let mut config =
             DeviceConfig::new((u128::from(self.seed) << 64 | id as u128).to_le_bytes(), Mtu::M4096);
-        (config.crc, config.early_resend) = (crc32, false);
+        (config.crc, config.early_resend) = (&crc32, false);
         configure(&mut config);
         self.nodes.push(Node {
             device: Device::new(&config, DeviceStorage::allocate(limits)),
@@ -181,7 +181,7 @@ impl Network {
             Envelope::new((self[from].address, UDP_PORT), (self[to].address, UDP_PORT), ident);
         let mut datagram = vec![0; packet.payload.len() + 64];
         let len = packet.encode(&mut datagram).expect("the headers fit");
-        icrc::seal(crc32, &envelope, &mut datagram[..len]).expect("the nodes are of one family");
+        icrc::seal(&crc32, &envelope, &mut datagram[..len]).expect("the nodes are of one family");
         self.deliver(&envelope, &datagram[..len])
     }
 

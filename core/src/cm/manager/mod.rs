@@ -90,14 +90,14 @@ impl<S: Storage> Manager<S> {
         (qp, service): (Qp, Service),
         target: &Target,
         (own, min_rnr_timer): (Side, RnrTimer),
-    ) -> Result<Connection, Error> {
+    ) -> Result<Index, Error> {
         let mut exchange = Exchange::new(*target, service, None, now);
         (exchange.qp, exchange.own, exchange.min_rnr_timer) = (Some(qp), own, min_rnr_timer);
         exchange.transaction = random.u64();
         exchange.source_port = random.u32() as u16 | 0xC000;
         let index = self.insert(random, exchange)?;
-        self.update(now, index, |_| {});
-        Ok(Connection(self.connections.handle(index)))
+        self.schedule(now, index);
+        Ok(index)
     }
 
     /// Finds a connection that the caller still holds.
@@ -146,10 +146,8 @@ impl<S: Storage> Manager<S> {
         });
     }
 
-    pub fn on_traffic(&mut self, now: Instant, connection: Connection) {
-        if let Ok(index) = self.connections.resolve(connection.0) {
-            self.update(now, index, Exchange::on_ready);
-        }
+    pub fn on_traffic(&mut self, now: Instant, index: Index) {
+        self.update(now, index, Exchange::on_ready);
     }
 
     /// Changes a connection, and then schedules whatever it has to do.

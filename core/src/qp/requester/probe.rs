@@ -4,7 +4,9 @@
 //! No NAK reveals the loss of a burst's last packet or of its ACK, and rdma_cm's ACK timeouts are
 //! half a second or more.
 
-use crate::Instant;
+use super::psn;
+use crate::{Instant, Psn};
+use core::num::NonZeroU32;
 
 /// Below this, a peer that was merely descheduled would draw many needless packets.
 const SHORTEST_WAIT: u64 = 2_000_000;
@@ -12,7 +14,7 @@ const SHORTEST_WAIT: u64 = 2_000_000;
 #[derive(Clone, Debug, Default, Hash)]
 pub(super) struct Probe {
     /// The smoothed round trip and its mean deviation (RFC 6298) in nanoseconds, once measured.
-    estimate: Option<(u32, u32)>,
+    estimate: Option<(NonZeroU32, u32)>,
     /// The packet being timed. Going back ends the measurement, as its ACK would be ambiguous. A
     /// probe does not, so that the estimate can grow when the peer slows down.
     timed: Option<(u64, Instant)>,
@@ -21,7 +23,7 @@ pub(super) struct Probe {
     sent: u8,
     due: bool,
     /// Where the PSNs of the latest probe end.
-    reach: Option<u64>,
+    reach: Option<Psn>,
 }
 
 impl Probe {
@@ -33,7 +35,7 @@ impl Probe {
     /// Whether an acknowledgement up to `unacked` answers a probe and nothing after it. Then the
     /// peer has none of the later packets.
     pub fn reveals_loss(&self, unacked: u64) -> bool {
-        self.reach == Some(unacked)
+        self.reach == Some(psn(unacked))
     }
 
     /// Everything before `unacked` is acknowledged.
@@ -41,16 +43,20 @@ impl Probe {
         (self.deadline, self.sent, self.due, self.reach) = (None, 0, false, None);
         let Some((_, start)) = self.timed.take_if(|(timed, _)| *timed < unacked) else { return };
         let sample = u32::try_from(now.nanos_since(start)).unwrap_or(u32::MAX);
-        let (mean, deviation) = self.estimate.unwrap_or((sample, sample >> 1));
+        let (mean, deviation) = self
+            .estimate
+            .map_or((sample, sample >> 1), |(mean, deviation)| (mean.get(), deviation));
         self.estimate = Some((
-            mean.wrapping_sub(mean >> 3).saturating_add(sample >> 3),
+            NonZeroU32::MIN
+                .saturating_add(mean.wrapping_sub(mean >> 3))
+                .saturating_add(sample >> 3),
             deviation.wrapping_sub(deviation >> 2).saturating_add(mean.abs_diff(sample) >> 2),
         ));
     }
 
     pub fn arm(&mut self, now: Instant) {
         if let (None, Some((mean, deviation))) = (self.deadline, self.estimate) {
-            let wait = (u64::from(mean) << 1).saturating_add(u64::from(deviation) << 2);
+            let wait = (u64::from(mean.get()) << 1).saturating_add(u64::from(deviation) << 2);
             let wait = wait.max(SHORTEST_WAIT).wrapping_shl(self.sent.min(24).into());
             self.deadline = Some(now.after(wait));
         }
@@ -73,7 +79,7 @@ impl Probe {
     }
 
     pub fn on_sent(&mut self, reach: u64, now: Instant) {
-        (self.due, self.reach, self.sent) = (false, Some(reach), self.sent.saturating_add(1));
+        (self.due, self.reach, self.sent) = (false, Some(psn(reach)), self.sent.saturating_add(1));
         self.arm(now);
     }
 }

@@ -1,6 +1,5 @@
 //! Going back to resend: after a loss, a timeout or an RNR NAK.
 
-use super::retry::Timer;
 use super::{Requester, psn};
 use crate::counters::tally;
 use crate::qp::{Common, Failure};
@@ -23,7 +22,7 @@ pub(super) enum Recovery {
 impl<S: Storage> Requester<S> {
     pub(super) fn await_answer(&mut self, shared: &Shared<S>) {
         self.retry.await_ack(shared.now);
-        if shared.early_resend && self.retry.timer != Timer::Off {
+        if shared.early_resend && self.retry.deadline().is_some() {
             self.probe.arm(shared.now);
         }
     }
@@ -33,13 +32,13 @@ impl<S: Storage> Requester<S> {
     }
 
     pub fn on_timer(&mut self, qp: &mut Common, shared: &Shared<S>) {
-        match self.retry.timer {
-            Timer::Rnr(end) if end <= shared.now => self.retry.timer = Timer::Off,
-            Timer::Ack(deadline) if deadline <= shared.now => {
-                tally(&mut qp.counters.timeouts);
-                self.resend(qp);
-            }
-            _ => self.probe.on_timer(shared.now),
+        if self.retry.deadline().is_none_or(|deadline| deadline > shared.now) {
+            self.probe.on_timer(shared.now);
+        } else if self.retry.in_rnr_wait() {
+            self.retry.stop_timer();
+        } else {
+            tally(&mut qp.counters.timeouts);
+            self.resend(qp);
         }
     }
 
@@ -76,7 +75,7 @@ impl<S: Storage> Requester<S> {
     }
 
     pub(super) fn go_back(&mut self) {
-        self.retry.timer = Timer::Off;
+        self.retry.stop_timer();
         self.window.shrink();
         self.rewind(Recovery::Window);
     }

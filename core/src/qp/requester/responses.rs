@@ -115,7 +115,8 @@ impl<S: Storage> Requester<S> {
     ) {
         let delivered = request.packet_bytes(self.unacked, qp.mtu) as u16;
         self.largest_delivered = self.largest_delivered.max(delivered);
-        self.window.on_acknowledged(end.wrapping_sub(self.unacked) as u32);
+        self.window
+            .on_acknowledged(u16::try_from(end.wrapping_sub(self.unacked)).unwrap_or(u16::MAX));
         self.unacked = end;
         // An answer to an earlier transmission may overtake the resend.
         self.next = self.next.max(end);

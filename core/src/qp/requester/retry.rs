@@ -5,44 +5,40 @@ use crate::{Instant, RnrTimer, Timeout};
 /// The `rnr_retry` that means no limit. A `retry_count` of 7 means seven.
 const UNLIMITED: u8 = 7;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
-pub(crate) enum Timer {
-    #[default]
-    Off,
-    /// An acknowledgement is due by then.
-    Ack(Instant),
-    /// Nothing may be sent until then.
-    Rnr(Instant),
-}
-
 #[derive(Clone, Debug, Default, Hash)]
 pub(crate) struct Retry {
     pub timeout: Timeout,
     pub retry_count: u8,
     pub rnr_retry: u8,
-    pub timer: Timer,
+    /// When an acknowledgement is due, or the RNR wait ends.
+    deadline: Option<Instant>,
+    in_rnr_wait: bool,
     /// Retries spent since the peer last showed progress or a want of receives.
     spent: u8,
-    /// RNR NAKs since the last progress.
-    rnr_naks: u32,
+    /// RNR NAKs since the last progress, up to 255.
+    rnr_naks: u8,
 }
 
 impl Retry {
     /// Progress reloads both budgets, and ends any wait.
     pub fn reload(&mut self) {
-        (self.spent, self.rnr_naks, self.timer) = (0, 0, Timer::Off);
+        (self.spent, self.rnr_naks) = (0, 0);
+        self.stop_timer();
+    }
+
+    pub fn stop_timer(&mut self) {
+        (self.deadline, self.in_rnr_wait) = (None, false);
     }
 
     /// Starts the ACK timer, unless it is running or the queue pair has no timeout.
     pub fn await_ack(&mut self, now: Instant) {
-        if self.timer == Timer::Off && self.timeout.code() != 0 {
-            self.timer = Timer::Ack(now.after(self.timeout.nanos()));
+        if self.timeout.code() != 0 {
+            self.deadline.get_or_insert(now.after(self.timeout.nanos()));
         }
     }
 
     /// Spends a retry on a lost packet. Returns false if there was none left.
     pub fn spend(&mut self) -> bool {
-        self.timer = Timer::Off;
         self.spent = self.spent.saturating_add(1);
         self.spent <= self.retry_count
     }
@@ -53,22 +49,19 @@ impl Retry {
         // add up, and be reported as a dead peer.
         self.spent = 0;
         self.rnr_naks = self.rnr_naks.saturating_add(1);
-        self.timer = Timer::Rnr(now.after(wait.nanos()));
-        self.rnr_retry == UNLIMITED || self.rnr_naks <= self.rnr_retry.into()
+        (self.deadline, self.in_rnr_wait) = (Some(now.after(wait.nanos())), true);
+        self.rnr_retry == UNLIMITED || self.rnr_naks <= self.rnr_retry
     }
 
     pub fn in_rnr_wait(&self) -> bool {
-        matches!(self.timer, Timer::Rnr(_))
+        self.in_rnr_wait
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        match self.timer {
-            Timer::Off => None,
-            Timer::Ack(deadline) | Timer::Rnr(deadline) => Some(deadline),
-        }
+        self.deadline
     }
 
-    pub fn rnr_naks(&self) -> u32 {
+    pub fn rnr_naks(&self) -> u8 {
         self.rnr_naks
     }
 
@@ -82,6 +75,6 @@ impl Retry {
     }
 
     pub fn rnr_retries_left(&self) -> Option<u8> {
-        (self.rnr_retry != UNLIMITED).then_some(self.rnr_retry.saturating_sub(self.rnr_naks as u8))
+        (self.rnr_retry != UNLIMITED).then_some(self.rnr_retry.saturating_sub(self.rnr_naks))
     }
 }

@@ -3,38 +3,38 @@
 //! A UDP socket drops what it has no room for, and go-back-N pays a whole window for each loss. So
 //! the window halves on a loss or a congestion notification, and grows back as TCP's does.
 
-const SMALLEST: u32 = 4;
+const SMALLEST: u16 = 4;
 
 #[derive(Clone, Debug, Default, Hash)]
 pub(super) struct Window {
-    size: u32,
-    largest: u32,
+    size: u16,
+    largest: u16,
     /// Packets acknowledged towards the next step. `None` until the first loss: till then every
     /// acknowledged packet is a step.
-    credit: Option<u32>,
+    credit: Option<u16>,
     /// Packets to be acknowledged before another congestion notification counts.
-    deaf_for: u32,
+    deaf_for: u16,
 }
 
 impl Window {
     pub fn new(largest: u32) -> Self {
         // Well inside the 2^23 PSNs that can be told apart.
-        let largest = largest.clamp(1, 1 << 16);
+        let largest = largest.clamp(1, 1 << 14) as u16;
         Self { size: (largest >> 2).max(SMALLEST).min(largest), largest, credit: None, deaf_for: 0 }
     }
 
     pub fn size(&self) -> u32 {
-        self.size
+        self.size.into()
     }
 
-    pub fn on_acknowledged(&mut self, packets: u32) {
+    pub fn on_acknowledged(&mut self, packets: u16) {
         self.deaf_for = self.deaf_for.saturating_sub(packets);
         let steps = match &mut self.credit {
             None => packets,
             Some(credit) => {
                 let earned = credit.saturating_add(packets);
                 *credit = earned.checked_sub(self.size).unwrap_or(earned).min(self.size);
-                u32::from(earned >= self.size)
+                u16::from(earned >= self.size)
             }
         };
         self.size = self.size.saturating_add(steps).min(self.largest);

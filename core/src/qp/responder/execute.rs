@@ -7,14 +7,14 @@ use crate::qp::{Common, Failure, Violation};
 use crate::shared::Shared;
 use crate::storage::Storage;
 use crate::wire::{Extra, Header, Kind, Packet, Position};
-use crate::{Access, KeyFault, MAX_MESSAGE, Memory, Mtu, Remote, Status, WorkKind};
+use crate::{Access, Key, KeyFault, MAX_MESSAGE, Memory, Mtu, Remote};
 
 /// The message that is partly received.
 #[derive(Clone, Copy, PartialEq, Hash)]
 pub(super) enum Incoming {
     None,
     Send { received: u32 },
-    Write { next: Remote, remaining: u32, length: u32 },
+    Write { address: u64, key: Key, remaining: u32, length: u32 },
 }
 
 pub(super) enum Rejection {
@@ -121,7 +121,7 @@ impl<S: Storage> Responder<S> {
             shared.keys.revoke(revoked);
         }
         if header.opcode.position().ends() {
-            self.deliver(qp, shared, header, WorkKind::Receive, received);
+            self.inbox.deliver(header, received);
         }
         Ok(())
     }
@@ -135,7 +135,9 @@ impl<S: Storage> Responder<S> {
     ) -> Result<(), Rejection> {
         let (header, len) = (&packet.header, packet.payload.len() as u32);
         let (at, remaining, length) = match self.incoming {
-            Incoming::Write { next, remaining, length } => (next, remaining, length),
+            Incoming::Write { address, key, remaining, length } => {
+                (Remote { address, key }, remaining, length)
+            }
             _ => (header.remote, header.length, header.length),
         };
         let ends = header.opcode.position().ends();
@@ -150,10 +152,11 @@ impl<S: Storage> Responder<S> {
             let written = memory.write(location, packet.payload);
             written.map_err(|_| Failure::BadAccess(at.key, KeyFault::Unreachable))?;
         }
-        let next = Remote { address: at.address.wrapping_add(len.into()), ..at };
-        self.incoming = Incoming::Write { next, remaining: remaining.wrapping_sub(len), length };
+        let (address, remaining) =
+            (at.address.wrapping_add(len.into()), remaining.wrapping_sub(len));
+        self.incoming = Incoming::Write { address, key: at.key, remaining, length };
         if immediate {
-            self.deliver(qp, shared, header, WorkKind::ReceiveWrite, length);
+            self.inbox.deliver(header, length);
         }
         Ok(())
     }
@@ -183,23 +186,5 @@ impl<S: Storage> Responder<S> {
         .map_err(|_| Failure::BadAccess(header.remote.key, KeyFault::Unreachable))?;
         self.replay.push(Response::Atomic { psn: header.psn, original }, 1);
         Ok(())
-    }
-
-    /// Completes the claimed receive with what the message's last packet says.
-    pub(super) fn deliver(
-        &mut self,
-        qp: &Common,
-        shared: &Shared<S>,
-        header: &Header,
-        kind: WorkKind,
-        length: u32,
-    ) {
-        if let Some(completion) = self.inbox.finish(qp, shared, kind, Status::Success, length) {
-            let extra = header.opcode.extra();
-            completion.solicited = header.solicited;
-            completion.immediate = (extra == Extra::Immediate).then_some(header.immediate);
-            completion.invalidated = (extra == Extra::Invalidate).then_some(header.invalidate);
-            completion.source = (qp.service == crate::wire::Service::Ud).then_some(header.source);
-        }
     }
 }

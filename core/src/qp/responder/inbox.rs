@@ -6,13 +6,41 @@ use crate::receive_queue::{Claim, Receive, ReceiveQueue};
 use crate::shared::Shared;
 use crate::storage::Storage;
 use crate::table::Queue;
-use crate::{Completion, KeyFault, Memory, ReceiveStorage, Status, WorkKind};
+use crate::wire::{Extra, Header, Kind, Service};
+use crate::{Completion, Key, KeyFault, Memory, Qpn, ReceiveStorage, Status, WorkKind};
+
+/// What a receive's completion has besides its ID.
+#[derive(Clone, Copy, Hash)]
+struct Outcome {
+    status: Status,
+    kind: WorkKind,
+    solicited: bool,
+    extra: Extra,
+    /// The immediate data or the invalidated key, as `extra` says.
+    value: [u8; 4],
+    length: u32,
+    source: Qpn,
+}
+
+impl Outcome {
+    fn completion(self, id: u64, qp: &Common) -> Completion {
+        let datagram = qp.service == Service::Ud && self.status == Status::Success;
+        Completion {
+            solicited: self.solicited,
+            immediate: (self.extra == Extra::Immediate).then_some(self.value),
+            invalidated: (self.extra == Extra::Invalidate)
+                .then_some(Key(u32::from_be_bytes(self.value))),
+            source: datagram.then_some(self.source),
+            ..Completion::new(id, qp.handle, self.kind, self.status, self.length)
+        }
+    }
+}
 
 pub(super) struct Inbox<S: Storage> {
     pub own: ReceiveQueue<S>,
     claim: Option<Claim>,
-    /// The claimed receive's completion, while it waits for the completion queue.
-    finished: Option<Completion>,
+    /// How the claimed receive ended, while it waits for the completion queue.
+    finished: Option<Outcome>,
     last_reported: bool,
 }
 
@@ -28,7 +56,7 @@ impl<S: Storage> Inbox<S> {
 
     /// The claimed receive, and the domain in which its keys are valid.
     fn current<'a>(&'a self, qp: &Common, shared: &'a Shared<S>) -> Option<(Receive<'a>, User)> {
-        let claim = self.claim.filter(|_| self.finished.is_none())?;
+        let claim = self.claim?;
         match qp.attached.srq.and_then(|srq| shared.srqs.get(srq)) {
             Some(srq) => Some((srq.queue.get(claim)?, User { pd: srq.pd, qp: qp.handle })),
             None => Some((self.own.get(claim)?, qp.user())),
@@ -70,21 +98,37 @@ impl<S: Storage> Inbox<S> {
         stored.map(|()| end).map_err(Failure::ReceiveMemory)
     }
 
-    /// Ends the claimed receive, if there is one, and returns its completion to be added to.
-    pub fn finish(
-        &mut self,
-        qp: &Common,
-        shared: &Shared<S>,
-        kind: WorkKind,
-        status: Status,
-        length: u32,
-    ) -> Option<&mut Completion> {
-        let id = self.current(qp, shared)?.0.id;
-        Some(self.finished.insert(Completion::new(id, qp.handle, kind, status, length)))
+    /// Ends the claimed receive with what its message's last packet says.
+    pub fn deliver(&mut self, header: &Header, length: u32) {
+        let (extra, written) = (header.opcode.extra(), header.opcode.kind() == Kind::Write);
+        self.finished = Some(Outcome {
+            status: Status::Success,
+            kind: if written { WorkKind::ReceiveWrite } else { WorkKind::Receive },
+            solicited: header.solicited,
+            extra,
+            value: if extra == Extra::Invalidate {
+                header.invalidate.0.to_be_bytes()
+            } else {
+                header.immediate
+            },
+            length,
+            source: header.source,
+        });
     }
 
-    pub fn abort(&mut self, qp: &Common, shared: &Shared<S>, status: Status) {
-        self.finish(qp, shared, WorkKind::Receive, status, 0);
+    /// Fails the receive that is being filled, if there is one.
+    pub fn abort(&mut self, status: Status) {
+        if self.claim.is_some() {
+            self.finished.get_or_insert(Outcome {
+                status,
+                kind: WorkKind::Receive,
+                solicited: false,
+                extra: Extra::None,
+                value: [0; 4],
+                length: 0,
+                source: Qpn::default(),
+            });
+        }
     }
 
     /// Hands over the finished receive and, in the error state, flushes the rest.
@@ -93,10 +137,11 @@ impl<S: Storage> Inbox<S> {
             if qp.state == State::Error {
                 // A shared queue is not flushed: its receives serve the other queue pairs.
                 self.claim = self.claim.or_else(|| self.own.claim());
-                self.abort(qp, shared, Status::Flushed);
+                self.abort(Status::Flushed);
             }
-            let Some((claim, completion)) = self.claim.zip(self.finished) else { break };
-            if !qp.complete(shared, qp.attached.receive_cq, &completion) {
+            let Some((claim, outcome)) = self.claim.zip(self.finished) else { break };
+            let id = self.current(qp, shared).map_or(0, |(receive, _)| receive.id);
+            if !qp.complete(shared, qp.attached.receive_cq, &outcome.completion(id, qp)) {
                 return;
             }
             (self.claim, self.finished) = (None, None);

@@ -26,7 +26,7 @@ enum Answer {
     Ack,
     Sequence,
     Rnr,
-    Refusal(Psn, Nak),
+    Refusal,
 }
 
 pub(super) struct Responder<S: Storage> {
@@ -112,8 +112,8 @@ impl<S: Storage> Responder<S> {
         envelope: &Envelope,
         packet: &Packet<'_>,
     ) -> Result<(), DropReason> {
-        if let Some((refused, nak)) = self.refusal {
-            self.answer = Some(Answer::Refusal(refused, nak));
+        if let Some((refused, _)) = self.refusal {
+            self.answer = Some(Answer::Refusal);
             if packet.header.psn.distance_from(refused) >= 0 {
                 return Err(DropReason::Refused);
             }
@@ -157,7 +157,7 @@ impl<S: Storage> Responder<S> {
                 Err(DropReason::NoReceive)
             }
             Err(Rejection::Fatal(failure)) => {
-                self.refuse(qp, shared, header.psn, failure);
+                self.refuse(qp, header.psn, failure);
                 Err(DropReason::Refused)
             }
         }
@@ -182,10 +182,10 @@ impl<S: Storage> Responder<S> {
     }
 
     /// Fails the queue pair on the request at `psn`.
-    fn refuse(&mut self, qp: &mut Common, shared: &Shared<S>, psn: Psn, failure: Failure) {
+    fn refuse(&mut self, qp: &mut Common, psn: Psn, failure: Failure) {
         let nak = failure.nak();
-        (self.refusal, self.answer) = (Some((psn, nak)), Some(Answer::Refusal(psn, nak)));
-        self.inbox.abort(qp, shared, failure.status());
+        (self.refusal, self.answer) = (Some((psn, nak)), Some(Answer::Refusal));
+        self.inbox.abort(failure.status());
         match (failure, nak) {
             // The receive's completion reports these.
             (Failure::ReceiveTooSmall(_) | Failure::ReceiveMemory(_), _) => {}

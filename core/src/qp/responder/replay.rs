@@ -2,7 +2,7 @@
 //! and sends them again.
 
 use crate::bytes::ring_index;
-use crate::storage::{Storage, capacity};
+use crate::storage::Storage;
 use crate::{Psn, Remote};
 
 /// The slots to keep for a `max_dest_rd_atomic`. Soft-RoCE rounds its depth up to a power of two.
@@ -34,10 +34,10 @@ pub struct ReplaySlot {
 pub(crate) struct Replay<S: Storage> {
     pub slots: S::Slice<ReplaySlot>,
     pub depth: u8,
-    head: usize,
-    len: usize,
+    head: u16,
+    len: u16,
     /// No entry before this one has a response pending.
-    first_pending: usize,
+    first_pending: u16,
 }
 
 impl<S: Storage> Replay<S> {
@@ -45,15 +45,19 @@ impl<S: Storage> Replay<S> {
         Self { slots, depth: 0, head: 0, len: 0, first_pending: 0 }
     }
 
-    fn place(&self, nth: usize) -> usize {
-        ring_index(self.head, nth, capacity(&self.slots))
+    fn capacity(&self) -> usize {
+        self.slots.len().min(replay_slots(u8::MAX))
     }
 
-    fn get(&self, nth: usize) -> Option<&ReplaySlot> {
+    fn place(&self, nth: u16) -> usize {
+        ring_index(self.head.into(), nth.into(), self.capacity())
+    }
+
+    fn get(&self, nth: u16) -> Option<&ReplaySlot> {
         self.slots.get(self.place(nth)).filter(|_| nth < self.len)
     }
 
-    fn get_mut(&mut self, nth: usize) -> Option<&mut ReplaySlot> {
+    fn get_mut(&mut self, nth: u16) -> Option<&mut ReplaySlot> {
         let place = self.place(nth);
         self.slots.get_mut(place)
     }
@@ -61,11 +65,11 @@ impl<S: Storage> Replay<S> {
     /// Makes room for a new request. Returns false if the peer has exceeded its depth, which shows
     /// in that it cannot yet have the answer to the oldest.
     pub fn make_room(&mut self) -> bool {
-        while self.len >= replay_slots(self.depth).min(capacity(&self.slots)) {
+        while usize::from(self.len) >= replay_slots(self.depth).min(self.capacity()) {
             if !self.get(0).is_some_and(|oldest| oldest.answered) {
                 return false;
             }
-            self.head = self.place(1);
+            self.head = self.place(1) as u16;
             self.len = self.len.wrapping_sub(1);
             self.first_pending = self.first_pending.saturating_sub(1);
         }

@@ -52,7 +52,7 @@ impl<S: Storage> Responder<S> {
                     return self.send_verdict(qp, psn, Syndrome::Nak(failure.nak()), buffer);
                 }
                 self.replay.cut();
-                self.refuse(qp, shared, psn, failure);
+                self.refuse(qp, psn, failure);
                 return self.acknowledge(qp, buffer);
             }
         }
@@ -63,7 +63,7 @@ impl<S: Storage> Responder<S> {
         let (psn, syndrome) = match self.answer.take()? {
             Answer::Ack => (self.last_data?, Syndrome::ACK),
             Answer::Sequence => (self.expected, Syndrome::Nak(crate::wire::Nak::Sequence)),
-            Answer::Refusal(psn, nak) => (psn, Syndrome::Nak(nak)),
+            Answer::Refusal => self.refusal.map(|(psn, nak)| (psn, Syndrome::Nak(nak)))?,
             Answer::Rnr => {
                 tally(&mut qp.counters.rnr_naks_sent);
                 (self.expected, Syndrome::Rnr(self.min_rnr_timer))

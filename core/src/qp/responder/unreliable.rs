@@ -6,7 +6,7 @@ use crate::qp::{Common, Failure};
 use crate::shared::Shared;
 use crate::storage::Storage;
 use crate::wire::{Envelope, Packet, icrc};
-use crate::{DropReason, Memory, WorkKind};
+use crate::{DropReason, Memory};
 
 /// A UC packet up to this far behind is taken for a copy. One from further off starts a new count,
 /// as the specification wants of any first packet.
@@ -39,7 +39,7 @@ impl<S: Storage> Responder<S> {
                 Rejection::Fatal(
                     failure @ (Failure::ReceiveTooSmall(_) | Failure::ReceiveMemory(_)),
                 ) => {
-                    self.inbox.abort(qp, shared, failure.status());
+                    self.inbox.abort(failure.status());
                     qp.fail(failure);
                 }
                 Rejection::Fatal(_) => {}
@@ -70,11 +70,11 @@ impl<S: Storage> Responder<S> {
         let filled = self.inbox.fill(qp, shared, memory, 0, &route);
         match filled.and_then(|offset| self.inbox.fill(qp, shared, memory, offset, payload)) {
             Ok(length) => {
-                self.deliver(qp, shared, header, WorkKind::Receive, length);
+                self.inbox.deliver(header, length);
                 Ok(())
             }
             Err(failure) => {
-                self.inbox.abort(qp, shared, failure.status());
+                self.inbox.abort(failure.status());
                 // Anyone can send a long datagram, so that fails only the receive.
                 if !matches!(failure, Failure::ReceiveTooSmall(_)) {
                     qp.fail(failure);

@@ -24,7 +24,7 @@ fn ip_packets(name: &str) -> Vec<Vec<u8>> {
 
 #[test]
 fn every_packet_decodes_passes_its_icrc_and_encodes_to_the_same_bytes() {
-    let mut checker = icrc::Checker::new(icrc::portable);
+    let mut checker = icrc::Checker::new(&icrc::portable);
     for (name, count) in CAPTURES {
         let packets = ip_packets(name);
         assert_eq!(packets.len(), count);
@@ -36,7 +36,7 @@ fn every_packet_decodes_passes_its_icrc_and_encodes_to_the_same_bytes() {
             let mut encoded = [0xAA; 48 + MAX_PACKET];
             let (headers, body) = encoded.split_at_mut(envelope.headers_len());
             let len = packet.encode(body).unwrap();
-            icrc::seal(icrc::portable, &envelope, &mut body[..len]).unwrap();
+            icrc::seal(&icrc::portable, &envelope, &mut body[..len]).unwrap();
             envelope.write(len, headers).unwrap();
             assert_eq!(&encoded[..envelope.headers_len() + len], original);
 

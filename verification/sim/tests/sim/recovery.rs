@@ -313,7 +313,7 @@ fn the_migration_bit_and_the_source_port_change_nothing() {
             for mut sent in net.log.replace(Vec::new()).unwrap() {
                 (sent.envelope.source_port, sent.bytes[1]) =
                     (source_port, sent.bytes[1] | u8::from(migrated) << 6);
-                wire::icrc::seal(wire::icrc::portable, &sent.envelope, &mut sent.bytes);
+                wire::icrc::seal(&wire::icrc::portable, &sent.envelope, &mut sent.bytes);
                 net.deliver(&sent.envelope, &sent.bytes).unwrap();
             }
         }

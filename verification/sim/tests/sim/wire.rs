@@ -12,7 +12,7 @@ fn hex(text: &str) -> Vec<u8> {
 
 fn valid(ip_packet: &[u8]) -> bool {
     Envelope::parse(ip_packet).is_ok_and(|(envelope, datagram)| {
-        icrc::Checker::new(icrc::portable).check(&envelope, datagram)
+        icrc::Checker::new(&icrc::portable).check(&envelope, datagram)
     })
 }
 
@@ -96,11 +96,11 @@ fn a_hidden_ipv4_identification_leaves_a_16_bit_check_that_sees_every_single_bit
     net.post(a, 0, Operation::Write(b.remote(0)), &[a.sge(0, 1024)]);
     net.transmit();
     let mut sent = logged(&net, Kind::Write).remove(0);
-    let (mut checker, mut hidden) = (icrc::Checker::new(icrc::portable), sent.envelope);
+    let (mut checker, mut hidden) = (icrc::Checker::new(&icrc::portable), sent.envelope);
     hidden.ident = Ident::Hidden { guess: 5 };
     for ident in (0..=u16::MAX).step_by(257) {
         sent.envelope.ident = Ident::Known { ident, dont_fragment: true };
-        icrc::seal(icrc::portable, &sent.envelope, &mut sent.bytes).unwrap();
+        icrc::seal(&icrc::portable, &sent.envelope, &mut sent.bytes).unwrap();
         assert!(checker.check(&hidden, &sent.bytes));
     }
 
@@ -145,7 +145,7 @@ fn a_malformed_packet_is_dropped_and_counted_by_reason() {
         let (mut bytes, mut envelope, before) =
             (good.bytes.clone(), good.envelope, net.device(b).counters().dropped(reason));
         damage(&mut bytes, &mut envelope);
-        icrc::seal(icrc::portable, &envelope, &mut bytes);
+        icrc::seal(&icrc::portable, &envelope, &mut bytes);
         assert_eq!(net.deliver(&envelope, &bytes), Err(reason));
         assert_eq!(net.device(b).counters().dropped(reason), before + 1);
     }
