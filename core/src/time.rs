@@ -52,6 +52,19 @@ impl Instant {
 
     /// The earlier of two deadlines, where `None` is never.
     pub(crate) fn earliest(a: Option<Self>, b: Option<Self>) -> Option<Self> {
-        a.zip(b).map(|(a, b)| a.min(b)).or(a).or(b)
+        // Not `a.zip(b).map(..).or(a).or(b)`: rustc 1.95 at opt-level 1 makes that `None` whenever
+        // one side is.
+        match (a, b) {
+            (Some(a), Some(b)) => Some(a.min(b)),
+            (only, None) | (None, only) => only,
+        }
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_lone_deadline_is_the_earliest() {
+    let [soon, late] = core::hint::black_box([5, 9].map(|nanos| Some(Instant::from_nanos(nanos))));
+    let pairs = core::hint::black_box([(soon, None), (None, soon), (soon, late), (late, soon)]);
+    assert_eq!(pairs.map(|(a, b)| Instant::earliest(a, b)), [soon; 4]);
 }

@@ -40,8 +40,7 @@ pub struct QpStorage<S: Storage> {
     pub inline: S::Slice<u8>,
     /// The receive queue. It is unused with a shared one.
     pub receives: ReceiveStorage<S>,
-    /// One for each READ or atomic that the peer may have outstanding. Soft-RoCE rounds the depth
-    /// that it was given up to a power of two, so lend a power of two.
+    /// One for each READ or atomic that the peer may have outstanding. See [`super::replay_slots`].
     pub replay: S::Slice<ReplaySlot>,
 }
 
@@ -90,7 +89,7 @@ impl<S: Allocate> QpStorage<S> {
             send_sges: S::allocate(capacity.sends.saturating_mul(capacity.send_sges)),
             inline: S::allocate(capacity.sends.saturating_mul(capacity.inline)),
             receives: ReceiveStorage::allocate(capacity.receives, capacity.receive_sges),
-            replay: S::allocate(super::responder::replay_slots(capacity.replay)),
+            replay: S::allocate(super::replay_slots(capacity.replay)),
         }
     }
 }

@@ -14,6 +14,7 @@ mod wait;
 pub use attributes::Attributes;
 pub use config::{Capacity, Config, QpStorage};
 pub use failure::{Failure, Violation};
+pub use responder::replay::replay_slots;
 pub use state::{AttributeMask, State, check_transition};
 pub use wait::{Wait, WaitingFor};
 

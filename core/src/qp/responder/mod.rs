@@ -7,7 +7,6 @@ mod transmit;
 mod unreliable;
 
 pub use replay::ReplaySlot;
-pub(super) use replay::replay_slots;
 
 use super::attributes::assign;
 use super::{Attributes, Common, Failure, QpEvent};

@@ -5,8 +5,9 @@ use crate::bytes::ring_index;
 use crate::storage::Storage;
 use crate::{Psn, Remote};
 
-/// The slots to keep for a `max_dest_rd_atomic`. Soft-RoCE rounds its depth up to a power of two.
-pub(crate) fn replay_slots(depth: u8) -> usize {
+/// The replay slots to lend for a `max_dest_rd_atomic`. Soft-RoCE rounds its depth up to a power
+/// of two.
+pub fn replay_slots(depth: u8) -> usize {
     if depth == 0 { 0 } else { usize::from(depth).next_power_of_two() }
 }
 
