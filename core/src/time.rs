@@ -61,6 +61,21 @@ impl Instant {
     }
 }
 
+/// Shows a duration to a tenth of its unit. `Duration`'s own formatting can panic.
+pub(crate) struct Rounded(pub Duration);
+
+impl fmt::Display for Rounded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (seconds, nanos) = (self.0.as_secs(), u64::from(self.0.subsec_nanos()));
+        let (whole, tenths, unit) = match (seconds, nanos) {
+            (1.., _) => (seconds, nanos / 100_000_000, "s"),
+            (_, 1_000_000..) => (nanos / 1_000_000, nanos / 100_000 % 10, "ms"),
+            _ => (nanos / 1000, nanos / 100 % 10, "µs"),
+        };
+        write!(f, "{whole}.{tenths}{unit}")
+    }
+}
+
 #[cfg(test)]
 #[test]
 fn a_lone_deadline_is_the_earliest() {

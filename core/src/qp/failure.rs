@@ -1,5 +1,6 @@
 //! Why a queue pair failed, in words that a user can act on.
 
+use crate::time::Rounded;
 use crate::wire::Nak;
 use crate::{Key, KeyFault, Psn, Status, Timeout};
 use core::fmt;
@@ -120,11 +121,8 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::NoAck { psn, retry_count, timeout, oversized } => {
-                let timeout = timeout.duration();
-                write!(
-                    f,
-                    "no ACK for PSN {psn}: retry_cnt {retry_count}, timeout {timeout:.1?}; "
-                )?;
+                let timeout = Rounded(timeout.duration());
+                write!(f, "no ACK for PSN {psn}: retry_cnt {retry_count}, timeout {timeout}; ")?;
                 match oversized {
                     Some(size) => write!(
                         f,

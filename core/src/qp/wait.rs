@@ -1,5 +1,6 @@
 //! What a queue pair with unfinished work is waiting for.
 
+use crate::time::Rounded;
 use crate::{Cq, Psn};
 use core::fmt;
 use core::time::Duration;
@@ -41,7 +42,7 @@ pub struct Wait {
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "waited {:.1?} for ", self.waited)?;
+        write!(f, "waited {} for ", Rounded(self.waited))?;
         match self.reason {
             WaitingFor::Transmit => f.write_str("the host to transmit"),
             WaitingFor::Ack(psn) => write!(f, "an ACK for PSN {psn}"),

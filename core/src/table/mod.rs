@@ -190,7 +190,7 @@ impl<S: Storage, T: Entry> Table<S, T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Index, &T)> {
-        let slots = self.slots.iter().enumerate().take(capacity(&self.slots));
+        let slots = (0..capacity(&self.slots)).zip(self.slots.iter());
         slots.filter_map(|(at, slot)| Some((Index::new(at as u32), slot.value.as_ref()?)))
     }
 

@@ -139,7 +139,8 @@ impl<S: Storage> Manager<S> {
             return Err(RejectReason::STALE);
         }
         let waits = |c: &Exchange| c.listener == Some(listener) && c.state == State::Requested;
-        if self.connections.iter().filter(|(_, c)| waits(c)).count() >= backlog as usize {
+        let last_place = backlog.saturating_sub(1) as usize;
+        if self.connections.iter().filter(|(_, c)| waits(c)).nth(last_place).is_some() {
             return Err(RejectReason::NO_RESOURCES);
         }
         let mut exchange = Exchange::new(target, service, Some(listener), now);

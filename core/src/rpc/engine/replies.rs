@@ -31,7 +31,7 @@ impl Reduction {
     ) -> Option<Self> {
         let (mut items, mut rest, mut earliest) = ([None; MAX_WRITE_CHUNKS], reply.len(), 0);
         // Chunks pair with results in order. An empty chunk leaves its result inline (RFC 8267, 6.4.1).
-        for (nth, (chunk, slot)) in chunks.writes().zip(&mut items).enumerate() {
+        for ((nth, slot), chunk) in (0..MAX_WRITE_CHUNKS).zip(&mut items).zip(chunks.writes()) {
             let item = procedure.and_then(|procedure| find_result(binding, procedure, reply, nth));
             *slot = item.filter(|item| {
                 chunk.segments().next().is_some()

@@ -1,0 +1,18 @@
+PREFIX ?= /usr/local
+ARCHIVE := ../target/c/libnfsrdma_core.a
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' ../Cargo.toml)
+
+.PHONY: build install test
+
+build:
+	./build-archive $(ARCHIVE)
+
+install: build
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/lib' $(ARCHIVE)
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/include' include/nfsrdma.h
+	mkdir -p '$(DESTDIR)$(PREFIX)/lib/pkgconfig'
+	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' nfsrdma-core.pc.in \
+	    >'$(DESTDIR)$(PREFIX)/lib/pkgconfig/nfsrdma-core.pc'
+
+test:
+	tests/run

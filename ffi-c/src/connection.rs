@@ -1,0 +1,256 @@
+//! The connection manager.
+
+use crate::arguments::{Out, Prefixed, read, slice};
+use crate::device::{mtu, nfsrdma_device, with};
+use crate::packets::nfsrdma_route;
+use crate::qp::{byte, nfsrdma_qp, rnr_timer, timeout};
+use crate::result::{Outcome, nfsrdma_result};
+use core::ffi::c_void;
+use nfsrdma_core::cm::{Offer, Target};
+use nfsrdma_core::{Connection, Listener, Qp};
+
+/// A listener.
+pub type nfsrdma_listener = u64;
+/// A connection.
+pub type nfsrdma_connection = u64;
+
+/// What one side offers, in a request or an acceptance.
+#[repr(C)]
+pub struct nfsrdma_offer {
+    /// Its sizeof.
+    pub size: u32,
+    /// READs and atomics that the peer may have outstanding.
+    pub responder_resources: u32,
+    /// READs and atomics that we want to have outstanding.
+    pub initiator_depth: u32,
+    /// How often the peer is to retry after our RNR NAKs: 0 to 6, or 7 for no limit.
+    pub rnr_retry: u32,
+    /// The code of the wait that our RNR NAKs ask for: 12 is 0.64 ms, and 0 is 655 ms.
+    pub min_rnr_timer: u32,
+    /// At most 56 in a request, and 196 in an acceptance.
+    pub private_data_len: u32,
+    /// Bytes for the peer's application.
+    pub private_data: *const c_void,
+}
+
+// SAFETY: it starts with its size, and has only integers and a raw pointer.
+unsafe impl Prefixed for nfsrdma_offer {}
+
+/// Where to connect, and the terms that the active side sets for both.
+#[repr(C)]
+pub struct nfsrdma_target {
+    /// Its sizeof.
+    pub size: u32,
+    /// The path to the listener.
+    pub route: nfsrdma_route,
+    /// The listener's port, such as 20049.
+    pub port: u32,
+    /// An NFSRDMA_MTU_*.
+    pub path_mtu: u32,
+    /// The ACK timeout's code, or 0 for 17, which is 537 ms.
+    pub timeout: u32,
+    /// The queue pairs' retry count, 0 to 7.
+    pub retry_cnt: u32,
+    /// The code of the wait for a connection message's answer. With 0, there are 8 tries 1 s apart.
+    pub cm_timeout: u32,
+    /// With a `cm_timeout`: how often to repeat such a message, 0 to 15.
+    pub cm_retries: u32,
+}
+
+// SAFETY: it starts with its size, and has only integers.
+unsafe impl Prefixed for nfsrdma_target {}
+
+/// What is known of a connection.
+#[repr(C)]
+pub struct nfsrdma_connection_info {
+    /// Its sizeof.
+    pub size: u32,
+    /// The type of its queue pairs.
+    pub qp_type: u32,
+    /// Our queue pair, or 0.
+    pub qp: nfsrdma_qp,
+    /// Its path.
+    pub route: nfsrdma_route,
+    /// The listener's port.
+    pub port: u32,
+    /// Its path MTU.
+    pub path_mtu: u32,
+    /// READs and atomics that the peer can serve at once.
+    pub peer_responder_resources: u32,
+    /// READs and atomics that the peer wants to have outstanding.
+    pub peer_initiator_depth: u32,
+    /// The size of the peer's latest private data field. The wire has no length.
+    pub private_data_len: u32,
+    /// That field.
+    pub private_data: [u8; 196],
+}
+
+// SAFETY: it starts with its size, and has only integers.
+unsafe impl Prefixed for nfsrdma_connection_info {}
+
+unsafe fn read_offer<'a>(offer: *const nfsrdma_offer) -> Outcome<Offer<'a>> {
+    // SAFETY: the contract.
+    let (given, mut offer) = (unsafe { read(offer) }?, Offer::default());
+    // SAFETY: the contract.
+    offer.private_data =
+        unsafe { slice(given.private_data.cast(), given.private_data_len as usize) }?;
+    offer.responder_resources = byte(given.responder_resources, "responder_resources")?;
+    offer.initiator_depth = byte(given.initiator_depth, "initiator_depth")?;
+    (offer.rnr_retry, offer.min_rnr_timer) =
+        (byte(given.rnr_retry, "rnr_retry")?, rnr_timer(given.min_rnr_timer)?);
+    Ok(offer)
+}
+
+fn port(number: u32) -> Outcome<u16> {
+    crate::result::valid(u16::try_from(number).ok(), "port")
+}
+
+impl nfsrdma_target {
+    fn to_core(&self) -> Outcome<Target> {
+        let mut target =
+            Target::new(self.route.to_core()?, port(self.port)?, mtu(self.path_mtu, "path_mtu")?);
+        target.retry_count = byte(self.retry_cnt, "retry_cnt")?;
+        if self.timeout != 0 {
+            target.ack_timeout = timeout(self.timeout, "timeout")?;
+        }
+        if self.cm_timeout != 0 {
+            (target.cm_timeout, target.cm_retries) =
+                (timeout(self.cm_timeout, "cm_timeout")?, byte(self.cm_retries, "cm_retries")?);
+        }
+        Ok(target)
+    }
+}
+
+/// Takes requests for a port. Beyond `backlog` unanswered ones it rejects.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_listen(
+    device: *mut nfsrdma_device,
+    number: u32,
+    backlog: u32,
+    listener: *mut nfsrdma_listener,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            Out::plain(listener)?.put(device.listen(port(number)?, backlog)?.to_bits())
+        })
+    }
+}
+
+/// Stops listening. Connections that have been reported are not affected.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_unlisten(
+    device: *mut nfsrdma_device,
+    listener: nfsrdma_listener,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe { with(device, |device| Ok(device.unlisten(Listener::from_bits(listener))?)) }
+}
+
+/// Connects a queue pair that is in INIT. NFSRDMA_ESTABLISHED or NFSRDMA_CLOSED follows.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_connect(
+    device: *mut nfsrdma_device,
+    qp: nfsrdma_qp,
+    target: *const nfsrdma_target,
+    offer: *const nfsrdma_offer,
+    connection: *mut nfsrdma_connection,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            let (target, offer, connection) =
+                (read(target)?.to_core()?, read_offer(offer)?, Out::plain(connection)?);
+            connection.put(device.connect(Qp::from_bits(qp), &target, &offer)?.to_bits())
+        })
+    }
+}
+
+/// Accepts a request with a queue pair that is in INIT, and takes that to RTS. Post receives first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_accept(
+    device: *mut nfsrdma_device,
+    connection: nfsrdma_connection,
+    qp: nfsrdma_qp,
+    offer: *const nfsrdma_offer,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            Ok(device.accept(
+                Connection::from_bits(connection),
+                Qp::from_bits(qp),
+                &read_offer(offer)?,
+            )?)
+        })
+    }
+}
+
+/// Rejects a request, with up to 148 bytes of private data.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_reject(
+    device: *mut nfsrdma_device,
+    connection: nfsrdma_connection,
+    private_data: *const c_void,
+    len: usize,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            Ok(device
+                .reject(Connection::from_bits(connection), slice(private_data.cast(), len)?)?)
+        })
+    }
+}
+
+/// Ends a connection in any state, and flushes its queue pair. NFSRDMA_CLOSED follows.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_disconnect(
+    device: *mut nfsrdma_device,
+    connection: nfsrdma_connection,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe { with(device, |device| Ok(device.disconnect(Connection::from_bits(connection))?)) }
+}
+
+/// Gives a connection up, and disconnects it if need be. No more events come for it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_release(
+    device: *mut nfsrdma_device,
+    connection: nfsrdma_connection,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe { with(device, |device| Ok(device.release(Connection::from_bits(connection))?)) }
+}
+
+/// Gives a connection's path, and what the peer has said.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_connection_query(
+    device: *mut nfsrdma_device,
+    connection: nfsrdma_connection,
+    info: *mut nfsrdma_connection_info,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            Out::prefixed(info)?
+                .put(describe(&device.connection_info(Connection::from_bits(connection))?))
+        })
+    }
+}
+
+fn describe(info: &nfsrdma_core::cm::Info<'_>) -> nfsrdma_connection_info {
+    let mut out = nfsrdma_connection_info {
+        qp_type: info.service as u32,
+        qp: info.qp.map_or(0, Qp::to_bits),
+        route: nfsrdma_route::from_core(info.target.route),
+        port: info.target.port.into(),
+        path_mtu: info.target.mtu as u32,
+        peer_responder_resources: info.peer_responder_resources.into(),
+        peer_initiator_depth: info.peer_initiator_depth.into(),
+        private_data_len: info.private_data.len() as u32,
+        ..nfsrdma_connection_info::zeroed()
+    };
+    out.private_data.iter_mut().zip(info.private_data).for_each(|(to, from)| *to = *from);
+    out
+}

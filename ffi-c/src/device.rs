@@ -1,0 +1,257 @@
+//! Making a device, and its events.
+
+use crate::arguments::{Out, Prefixed, read};
+use crate::block::{Carver, Kind, Sealed, carve, report_size};
+use crate::constants::*;
+use crate::result::{Fault, Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
+use core::ffi::c_void;
+use core::ptr::NonNull;
+use nfsrdma_core::cm::{ConnectionEvent, End};
+use nfsrdma_core::storage::{MAX_SLOTS, Static};
+use nfsrdma_core::wire::icrc::Crc32;
+use nfsrdma_core::{Device, DeviceConfig, DeviceStorage, Error, Event, Mtu};
+
+/// A software RoCEv2 device. Its host repeats these steps:
+///
+/// 1. Give each UDP payload that has arrived to `nfsrdma_receive`.
+/// 2. Call `nfsrdma_transmit`, and send what it writes, until it gives NFSRDMA_EMPTY.
+/// 3. Take completions and events until they are empty, and post new work.
+/// 4. If step 3 did anything, go back to step 2. Otherwise sleep until a packet arrives or
+///    `nfsrdma_deadline` comes.
+pub struct nfsrdma_device {}
+
+/// A device's settings and limits.
+#[repr(C)]
+pub struct nfsrdma_device_config {
+    /// Its sizeof.
+    pub size: u32,
+    /// The largest path MTU that the link carries: NFSRDMA_MTU_1024 for 1500 bytes.
+    pub mtu: u32,
+    /// The secret behind keys, PSNs and IDs. It must be random and new at each start; all zeros
+    /// are refused.
+    pub seed: [u8; 16],
+    /// The most protection domains.
+    pub max_pds: u32,
+    /// The most memory regions and windows.
+    pub max_keys: u32,
+    /// The most completion queues.
+    pub max_cqs: u32,
+    /// The most shared receive queues.
+    pub max_srqs: u32,
+    /// The most queue pairs.
+    pub max_qps: u32,
+    /// The most listeners.
+    pub max_listeners: u32,
+    /// The most connections.
+    pub max_connections: u32,
+    /// The most bytes that a queue pair has unacknowledged, or 0 for 1 MiB.
+    pub window_bytes: u32,
+    /// The host's UDP port, or 0 for 4791. Only our own devices can answer another.
+    pub udp_port: u32,
+    /// Not 0 to resend only on NAKs and the ACK timeout, and not by the measured round trip.
+    pub no_early_resend: u32,
+    /// A faster CRC-32 with zlib's contract, or null for the built-in one.
+    pub crc32: Option<unsafe extern "C" fn(crc: u32, bytes: *const u8, len: usize) -> u32>,
+}
+
+// SAFETY: it starts with its size, and has only integers and a nullable pointer.
+unsafe impl Prefixed for nfsrdma_device_config {}
+
+/// The completion that `nfsrdma_cq_notify` asked for has arrived.
+pub const NFSRDMA_NOTIFIED: u32 = 256;
+/// A peer asks to connect: accept or reject it.
+pub const NFSRDMA_CONNECT_REQUEST: u32 = 257;
+/// A connection is ready.
+pub const NFSRDMA_ESTABLISHED: u32 = 258;
+/// A connection is over. Release it.
+pub const NFSRDMA_CLOSED: u32 = 259;
+
+/// Closed at this end.
+pub const NFSRDMA_END_LOCAL: u32 = 1;
+/// The peer disconnected.
+pub const NFSRDMA_END_PEER: u32 = 2;
+/// The peer rejected it.
+pub const NFSRDMA_END_REJECTED: u32 = 3;
+/// The peer never answered.
+pub const NFSRDMA_END_NO_ANSWER: u32 = 4;
+/// The peer has forgotten it, and used its queue pair anew.
+pub const NFSRDMA_END_STALE: u32 = 5;
+
+/// Something that happened outside any work request.
+#[repr(C)]
+pub struct nfsrdma_event {
+    /// Its sizeof.
+    pub size: u32,
+    /// An NFSRDMA_EVENT_*, NFSRDMA_NOTIFIED, _CONNECT_REQUEST, _ESTABLISHED or _CLOSED.
+    pub kind: u32,
+    /// The queue pair, completion queue, shared receive queue or connection.
+    pub object: u64,
+    /// For a request: the listener.
+    pub listener: u64,
+    /// For NFSRDMA_CLOSED: an NFSRDMA_END_*.
+    pub end: u32,
+    /// For NFSRDMA_END_REJECTED: the reason code, such as 8 for no listener.
+    pub reject_reason: u32,
+}
+
+// SAFETY: it starts with its size, and has only integers.
+unsafe impl Prefixed for nfsrdma_event {}
+
+pub(crate) struct State {
+    pub device: Device<Static>,
+    pub last_error: Option<Error>,
+    pub last_result: nfsrdma_result,
+}
+
+impl Kind for State {
+    const KIND: usize = 0x6E66_7364;
+}
+
+/// Runs `work` on a device, and remembers why it failed.
+pub(crate) unsafe fn with(
+    device: *mut nfsrdma_device,
+    work: impl FnOnce(&mut Device<Static>) -> Outcome,
+) -> nfsrdma_result {
+    let run = |state: &mut State| {
+        work(&mut state.device).inspect_err(|&Fault(result, error)| {
+            if !matches!(result, NFSRDMA_EMPTY | NFSRDMA_DROPPED) {
+                (state.last_result, state.last_error) = (result, error);
+            }
+        })
+    };
+    // SAFETY: the contract.
+    finish(unsafe { Sealed::enter(device.cast(), run) })
+}
+
+pub(crate) fn mtu(code: u32, field: &'static str) -> Outcome<Mtu> {
+    valid(u8::try_from(code).ok().and_then(Mtu::from_code), field)
+}
+
+/// A table's or queue's length.
+pub(crate) fn slots(count: u32, field: &'static str) -> Outcome<usize> {
+    valid(Some(count as usize).filter(|count| *count <= MAX_SLOTS), field)
+}
+
+struct CallerCrc(unsafe extern "C" fn(u32, *const u8, usize) -> u32);
+
+impl Crc32 for CallerCrc {
+    fn update(&self, crc: u32, bytes: &[u8]) -> u32 {
+        // SAFETY: by the contract it is a function that reads just these bytes. No bytes are never
+        // passed, since zlib takes some empty buffers for a request to start again.
+        if bytes.is_empty() { crc } else { unsafe { self.0(crc, bytes.as_ptr(), bytes.len()) } }
+    }
+}
+
+type Places = (Option<NonNull<Sealed<State>>>, Option<NonNull<CallerCrc>>, DeviceStorage<Static>);
+
+fn lay_out(config: &nfsrdma_device_config, carver: &mut Carver) -> Outcome<Places> {
+    let (state, crc) = (carver.room(1)?, carver.room(1)?);
+    let storage = DeviceStorage {
+        pds: carver.slice(slots(config.max_pds, "max_pds")?)?,
+        keys: carver.slice(slots(config.max_keys, "max_keys")?)?,
+        cqs: carver.slice(slots(config.max_cqs, "max_cqs")?)?,
+        srqs: carver.slice(slots(config.max_srqs, "max_srqs")?)?,
+        qps: carver.slice(slots(config.max_qps, "max_qps")?)?,
+        listeners: carver.slice(slots(config.max_listeners, "max_listeners")?)?,
+        connections: carver.slice(slots(config.max_connections, "max_connections")?)?,
+    };
+    Ok((state, crc, storage))
+}
+
+/// The size of the block for a device with these limits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_device_size(
+    config: *const nfsrdma_device_config,
+    size: *mut usize,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    finish(unsafe {
+        read(config).and_then(|config| report_size(size, |carver| lay_out(&config, carver)))
+    })
+}
+
+/// Makes a device in a block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_device_create(
+    config: *const nfsrdma_device_config,
+    block: *mut c_void,
+    size: usize,
+    device: *mut *mut nfsrdma_device,
+) -> nfsrdma_result {
+    let create = || {
+        // SAFETY: the contract.
+        let (config, out) = unsafe { (read(config)?, Out::plain(device)?) };
+        let seed = valid(Some(config.seed).filter(|seed| *seed != [0; 16]), "seed")?;
+        let mut settings = DeviceConfig::new(seed, mtu(config.mtu, "mtu")?);
+        settings.udp_port = crate::packets::port_or_default(config.udp_port)?;
+        settings.early_resend = config.no_early_resend == 0;
+        if config.window_bytes != 0 {
+            settings.window_bytes = config.window_bytes;
+        }
+        // SAFETY: the contract. The places are in the block, which lasts as long as the device.
+        unsafe {
+            let (place, crc_place, storage) =
+                carve(block, size, |carver| lay_out(&config, carver))?;
+            let (place, crc_place) = place.zip(crc_place).ok_or(NFSRDMA_NULL)?;
+            if let Some(crc) = config.crc32 {
+                crc_place.write(CallerCrc(crc));
+                settings.crc = crc_place.as_ref();
+            }
+            let device = Device::new(&settings, storage);
+            Sealed::create(place, State { device, last_error: None, last_result: NFSRDMA_OK });
+            out.put(place.as_ptr().cast())
+        }
+    };
+    finish(create())
+}
+
+/// Ends a device and everything on it, without a word to its peers. Its block, its queues' blocks
+/// and its registered memory are the caller's again. Destroy its RPC engines first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_device_destroy(device: *mut nfsrdma_device) -> nfsrdma_result {
+    // SAFETY: the contract.
+    finish(unsafe { Sealed::<State>::destroy(device.cast(), |_| Ok(())) })
+}
+
+/// Takes the next event, or gives NFSRDMA_EMPTY.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_poll_event(
+    device: *mut nfsrdma_device,
+    event: *mut nfsrdma_event,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            Out::prefixed(event)?.put(describe(device.poll_event().ok_or(NFSRDMA_EMPTY)?)?)
+        })
+    }
+}
+
+fn describe(event: Event) -> Outcome<nfsrdma_event> {
+    let mut out = nfsrdma_event::zeroed();
+    (out.kind, out.object) = match event {
+        Event::Completion(cq) => (NFSRDMA_NOTIFIED, cq.to_bits()),
+        Event::CqOverflow(cq) => (NFSRDMA_EVENT_CQ_ERR, cq.to_bits()),
+        Event::SrqLimit(srq) => (NFSRDMA_EVENT_SRQ_LIMIT_REACHED, srq.to_bits()),
+        Event::Qp(qp, event) => (event as u32, qp.to_bits()),
+        Event::Connection(connection, ConnectionEvent::Established) => {
+            (NFSRDMA_ESTABLISHED, connection.to_bits())
+        }
+        Event::Connection(connection, ConnectionEvent::Requested(listener)) => {
+            out.listener = listener.to_bits();
+            (NFSRDMA_CONNECT_REQUEST, connection.to_bits())
+        }
+        Event::Connection(connection, ConnectionEvent::Closed(end)) => {
+            (out.end, out.reject_reason) = match end {
+                End::PeerDisconnected => (NFSRDMA_END_PEER, 0),
+                End::Rejected(reason) => (NFSRDMA_END_REJECTED, reason.0.into()),
+                End::NoAnswer => (NFSRDMA_END_NO_ANSWER, 0),
+                End::Stale => (NFSRDMA_END_STALE, 0),
+                _ => (NFSRDMA_END_LOCAL, 0),
+            };
+            (NFSRDMA_CLOSED, connection.to_bits())
+        }
+        _ => return Err(NFSRDMA_UNSUPPORTED.into()),
+    };
+    Ok(out)
+}

@@ -1,0 +1,130 @@
+//! Explanations and counters.
+
+use crate::arguments::{Out, Prefixed, write_text};
+use crate::block::Sealed;
+use crate::device::{State, nfsrdma_device, with};
+use crate::qp::nfsrdma_qp;
+use crate::result::{describe, finish, nfsrdma_result, nfsrdma_result::*};
+use core::ffi::c_char;
+use nfsrdma_core::{DropReason, Instant, Qp};
+
+/// The totals of a device or of a queue pair.
+#[repr(C)]
+pub struct nfsrdma_counters {
+    /// Its sizeof.
+    pub size: u32,
+    /// For a queue pair: how many packets it may have unacknowledged.
+    pub window: u32,
+    /// Packets sent.
+    pub packets_sent: u64,
+    /// Packets received, dropped ones too.
+    pub packets_received: u64,
+    /// Packets dropped.
+    pub packets_dropped: u64,
+    /// Request packets sent again.
+    pub packets_resent: u64,
+    /// For a queue pair: requests that the peer repeated.
+    pub duplicates: u64,
+    /// For a queue pair: expiries of the ACK timeout.
+    pub timeouts: u64,
+    /// For a queue pair: RNR NAKs that made it wait.
+    pub rnr_naks_received: u64,
+    /// For a queue pair: RNR NAKs sent.
+    pub rnr_naks_sent: u64,
+}
+
+// SAFETY: it starts with its size, and has only integers.
+unsafe impl Prefixed for nfsrdma_counters {}
+
+/// Writes why the latest failed call on a device failed, such as "invalid retry_count: at most 7".
+/// Like every text here, it is cut to fit `size` and ends in a NUL. 256 bytes hold any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_device_error(
+    device: *mut nfsrdma_device,
+    text: *mut c_char,
+    size: usize,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    finish(unsafe {
+        Sealed::enter(device.cast(), |state: &mut State| match &state.last_error {
+            Some(error) => write_text(text, size, error),
+            None => write_text(
+                text,
+                size,
+                &describe(state.last_result as i32).to_str().unwrap_or_default(),
+            ),
+        })
+    })
+}
+
+/// Writes why a queue pair has failed, or else what it is waiting for, for how long and with how
+/// many retries left. Gives NFSRDMA_EMPTY if it is healthy and idle.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_qp_explain(
+    device: *mut nfsrdma_device,
+    qp: nfsrdma_qp,
+    now: u64,
+    text: *mut c_char,
+    size: usize,
+) -> nfsrdma_result {
+    let (qp, now) = (Qp::from_bits(qp), Instant::from_nanos(now));
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| match device.failure(qp)? {
+            Some(failure) => write_text(text, size, &failure),
+            None => write_text(text, size, &device.wait(qp, now)?.ok_or(NFSRDMA_EMPTY)?),
+        })
+    }
+}
+
+/// Gives a queue pair's totals, or the device's if `qp` is 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_count(
+    device: *mut nfsrdma_device,
+    qp: nfsrdma_qp,
+    counters: *mut nfsrdma_counters,
+) -> nfsrdma_result {
+    let count = |device: &mut nfsrdma_core::Device<_>| {
+        // SAFETY: the contract.
+        let (out, mut all) = (unsafe { Out::prefixed(counters) }?, nfsrdma_counters::zeroed());
+        if qp == 0 {
+            let totals = device.counters();
+            (all.packets_sent, all.packets_received, all.packets_resent) =
+                (totals.packets_sent, totals.packets_received, totals.packets_resent);
+            all.packets_dropped = totals.drops().fold(0, |sum, (_, count)| sum.wrapping_add(count));
+        } else {
+            let nfsrdma_core::qp::Info { counters: own, window, .. } =
+                device.qp_info(Qp::from_bits(qp))?;
+            (all.packets_sent, all.packets_received, all.packets_resent) =
+                (own.packets_sent, own.packets_received, own.packets_resent);
+            (all.window, all.packets_dropped, all.duplicates, all.timeouts) =
+                (window, own.packets_dropped, own.duplicates.into(), own.timeouts.into());
+            (all.rnr_naks_received, all.rnr_naks_sent) =
+                (own.rnr_naks_received.into(), own.rnr_naks_sent.into());
+        }
+        out.put(all)
+    };
+    // SAFETY: the contract.
+    unsafe { with(device, count) }
+}
+
+/// Gives the name of the `nth` reason for dropping a packet, such as "bad_icrc", and its count.
+/// Gives NFSRDMA_EMPTY after the last reason.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_count_drops(
+    device: *mut nfsrdma_device,
+    nth: u32,
+    name: *mut c_char,
+    size: usize,
+    count: *mut u64,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            let (count, reason) =
+                (Out::plain(count)?, *DropReason::ALL.get(nth as usize).ok_or(NFSRDMA_EMPTY)?);
+            write_text(name, size, &reason.name())
+                .and_then(|()| count.put(device.counters().dropped(reason)))
+        })
+    }
+}

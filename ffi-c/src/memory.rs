@@ -1,0 +1,146 @@
+//! Protection domains, regions and windows.
+
+use crate::arguments::{Out, span};
+use crate::constants::*;
+use crate::device::{nfsrdma_device, with};
+use crate::result::{Outcome, nfsrdma_result, nfsrdma_result::*, valid};
+use core::ffi::c_void;
+use core::ptr;
+use nfsrdma_core::{Access, Key, Memory, MemoryFault, Pd, Region, WindowType};
+
+/// A protection domain.
+pub type nfsrdma_pd = u64;
+
+/// A further access flag for a region: a local invalidate, or a peer's SEND, may revoke its key.
+pub const NFSRDMA_INVALIDATABLE: u32 = 1 << 16;
+
+/// The caller's memory. A location is an address in a region that `nfsrdma_register` was given.
+pub(crate) struct Pointers;
+
+fn pointer<T>(location: u64) -> *mut T {
+    ptr::with_exposed_provenance_mut(location as usize)
+}
+
+impl Memory for Pointers {
+    fn read(&mut self, location: u64, out: &mut [u8]) -> Result<(), MemoryFault> {
+        // SAFETY: the core has checked that the range is within a region, and by the contract a
+        // region is valid until it is deregistered.
+        unsafe { ptr::copy(pointer(location), out.as_mut_ptr(), out.len()) };
+        Ok(())
+    }
+
+    fn write(&mut self, location: u64, data: &[u8]) -> Result<(), MemoryFault> {
+        // SAFETY: as for `read`, and the region was registered as writable.
+        unsafe { ptr::copy(data.as_ptr(), pointer(location), data.len()) };
+        Ok(())
+    }
+
+    #[cfg(target_has_atomic = "64")]
+    fn compare_swap(&mut self, location: u64, compare: u64, swap: u64) -> Result<u64, MemoryFault> {
+        use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
+        // SAFETY: as for `write`. The address is 8-aligned, and `nfsrdma_register` has made sure
+        // that the location then is too.
+        let word = unsafe { AtomicU64::from_ptr(pointer(location)) };
+        Ok(word.compare_exchange(compare, swap, SeqCst, SeqCst).unwrap_or_else(|old| old))
+    }
+
+    #[cfg(target_has_atomic = "64")]
+    fn fetch_add(&mut self, location: u64, add: u64) -> Result<u64, MemoryFault> {
+        use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
+        // SAFETY: as for `compare_swap`.
+        Ok(unsafe { AtomicU64::from_ptr(pointer(location)) }.fetch_add(add, SeqCst))
+    }
+}
+
+pub(crate) fn access(flags: u32) -> Outcome<Access> {
+    valid(u8::try_from(flags).ok().and_then(Access::from_bits), "access")
+}
+
+/// Makes a protection domain.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_pd_create(
+    device: *mut nfsrdma_device,
+    pd: *mut nfsrdma_pd,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe { with(device, |device| Out::plain(pd)?.put(device.create_pd()?.to_bits())) }
+}
+
+/// Destroys a domain that has no keys and no queues left.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_pd_destroy(
+    device: *mut nfsrdma_device,
+    pd: nfsrdma_pd,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe { with(device, |device| Ok(device.destroy_pd(Pd::from_bits(pd))?)) }
+}
+
+/// Registers memory, and gives its key, which is both L_Key and R_Key.
+///
+/// Requests and peers know its first byte as `iova`: usually `(uintptr_t)start`, or 0 to reveal no
+/// address. For atomics or windows, `iova` and `start` must agree in their low three bits. Atomics
+/// are atomic against the processor too, where that has 64-bit atomic instructions.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_register(
+    device: *mut nfsrdma_device,
+    pd: nfsrdma_pd,
+    start: *mut c_void,
+    len: usize,
+    iova: u64,
+    access_flags: u32,
+    key: *mut u32,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            let (location, key) = (
+                span(start.cast::<u8>(), len)?.as_ptr().expose_provenance() as u64,
+                Out::plain(key)?,
+            );
+            let mut region =
+                Region::new(location, len as u64, access(access_flags & !NFSRDMA_INVALIDATABLE)?);
+            (region.address, region.invalidatable) =
+                (iova, access_flags & NFSRDMA_INVALIDATABLE != 0);
+            if region.access.intersects(Access::REMOTE_ATOMIC | Access::BIND)
+                && len > 0
+                && (location ^ iova) & 7 != 0
+            {
+                return Err(NFSRDMA_MISALIGNED.into());
+            }
+            key.put(device.register(Pd::from_bits(pd), region)?.0)
+        })
+    }
+}
+
+/// Makes a memory window of an NFSRDMA_MW_TYPE_*, and gives its key. NFSRDMA_WR_BIND_MW binds
+/// either type.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_window_create(
+    device: *mut nfsrdma_device,
+    pd: nfsrdma_pd,
+    kind: u32,
+    key: *mut u32,
+) -> nfsrdma_result {
+    let kind = match kind {
+        NFSRDMA_MW_TYPE_1 => Some(WindowType::One),
+        NFSRDMA_MW_TYPE_2 => Some(WindowType::Two),
+        _ => None,
+    };
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            Out::plain(key)?.put(device.create_window(Pd::from_bits(pd), valid(kind, "kind")?)?.0)
+        })
+    }
+}
+
+/// Destroys a window, or a region to which none is bound. The memory is never touched again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_deregister(
+    device: *mut nfsrdma_device,
+    key: u32,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe { with(device, |device| Ok(device.deregister(Key(key))?)) }
+}

@@ -1,0 +1,234 @@
+//! Packets in and out, and their IP framing.
+
+use crate::arguments::{Out, Prefixed, buffer, read, slice};
+use crate::device::{nfsrdma_device, with};
+use crate::memory::Pointers;
+use crate::result::{Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
+use core::ffi::c_void;
+use core::net::{IpAddr, Ipv6Addr};
+use nfsrdma_core::Instant;
+use nfsrdma_core::wire::{self, Envelope, Ident, Route};
+
+/// The largest UDP payload.
+pub const NFSRDMA_MAX_PACKET: usize = 4132;
+/// The most that `nfsrdma_ip_write` puts before it.
+pub const NFSRDMA_MAX_IP_HEADERS: usize = 48;
+const _: () = assert!(
+    NFSRDMA_MAX_PACKET == wire::MAX_PACKET && NFSRDMA_MAX_IP_HEADERS == wire::ip::MAX_HEADERS
+);
+
+/// The two ends of a path: the address vector.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct nfsrdma_route {
+    /// Our address.
+    pub local: [u8; 16],
+    /// The peer's address.
+    pub remote: [u8; 16],
+    /// The peer's UDP port, or 0 for 4791.
+    pub remote_port: u32,
+    /// Must be 0.
+    pub reserved: u32,
+}
+
+/// The IP and UDP fields of a packet. The ICRC covers them all.
+#[repr(C)]
+pub struct nfsrdma_envelope {
+    /// Its sizeof.
+    pub size: u32,
+    /// The sender's address.
+    pub source: [u8; 16],
+    /// The recipient's address.
+    pub destination: [u8; 16],
+    /// The sender's UDP port.
+    pub source_port: u16,
+    /// The recipient's UDP port.
+    pub destination_port: u16,
+    /// The IPv4 identification.
+    pub ident: u16,
+    /// Not 0 if the host saw the IP header. With 0, as from a UDP socket, `ident` is only a guess,
+    /// and on IPv4 half of the ICRC's bits are checked.
+    pub ident_known: u8,
+    /// Not 0 if the IPv4 header lacks Don't Fragment.
+    pub may_fragment: u8,
+}
+
+// SAFETY: it starts with its size, and has only integers.
+unsafe impl Prefixed for nfsrdma_envelope {}
+
+fn address(gid: [u8; 16]) -> IpAddr {
+    Ipv6Addr::from(gid).to_canonical()
+}
+
+fn gid(address: IpAddr) -> [u8; 16] {
+    match address {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
+        IpAddr::V6(v6) => v6.octets(),
+    }
+}
+
+pub(crate) fn port_or_default(port: u32) -> Outcome<u16> {
+    if port == 0 { Ok(wire::UDP_PORT) } else { valid(u16::try_from(port).ok(), "UDP port") }
+}
+
+impl nfsrdma_route {
+    pub(crate) fn to_core(self) -> Outcome<Route> {
+        let mut route = valid(
+            (self.reserved == 0).then(|| Route::new(address(self.local), address(self.remote))),
+            "route",
+        )?;
+        route.remote_port = port_or_default(self.remote_port)?;
+        Ok(route)
+    }
+
+    pub(crate) fn from_core(route: Route) -> Self {
+        Self {
+            local: gid(route.local),
+            remote: gid(route.remote),
+            remote_port: route.remote_port.into(),
+            reserved: 0,
+        }
+    }
+}
+
+impl nfsrdma_envelope {
+    fn to_core(&self) -> Envelope {
+        let ident = match self.ident_known {
+            0 => Ident::Hidden { guess: self.ident },
+            _ => Ident::Known { ident: self.ident, dont_fragment: self.may_fragment == 0 },
+        };
+        Envelope::new(
+            (address(self.source), self.source_port),
+            (address(self.destination), self.destination_port),
+            ident,
+        )
+    }
+
+    fn from_core(envelope: &Envelope) -> Self {
+        let (ident, ident_known, may_fragment) = match envelope.ident {
+            Ident::Known { ident, dont_fragment } => (ident, 1, (!dont_fragment).into()),
+            Ident::Hidden { guess } => (guess, 0, 0),
+        };
+        let (source, destination) = (gid(envelope.source), gid(envelope.destination));
+        let &Envelope { source_port, destination_port, .. } = envelope;
+        Self {
+            source,
+            destination,
+            source_port,
+            destination_port,
+            ident,
+            ident_known,
+            may_fragment,
+            ..Self::zeroed()
+        }
+    }
+}
+
+/// Takes one UDP payload, which must not lie in registered memory.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_receive(
+    device: *mut nfsrdma_device,
+    now: u64,
+    envelope: *const nfsrdma_envelope,
+    payload: *const c_void,
+    len: usize,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            let (envelope, payload) = (read(envelope)?.to_core(), slice(payload.cast(), len)?);
+            Ok(device
+                .receive(Instant::from_nanos(now), &mut Pointers, &envelope, payload)
+                .map_err(|_| NFSRDMA_DROPPED)?)
+        })
+    }
+}
+
+/// Runs the timers, and writes the next UDP payload and its envelope, or gives NFSRDMA_EMPTY.
+///
+/// `payload` has room for NFSRDMA_MAX_PACKET, or at least the device's MTU and 36 bytes, outside
+/// registered memory. The packet must leave with Don't Fragment and the IPv4 identification
+/// `ident`. Linux gives 0 on an unconnected UDP socket with IP_MTU_DISCOVER set to IP_PMTUDISC_DO.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_transmit(
+    device: *mut nfsrdma_device,
+    now: u64,
+    ident: u16,
+    envelope: *mut nfsrdma_envelope,
+    payload: *mut c_void,
+    room: usize,
+    len: *mut usize,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            let (envelope, payload, len) =
+                (Out::prefixed(envelope)?, buffer(payload.cast(), room)?, Out::plain(len)?);
+            let packet =
+                device.transmit(Instant::from_nanos(now), &mut Pointers, payload, |_, _| ident);
+            let packet = packet.map_err(|_| NFSRDMA_TOO_SMALL)?.ok_or(NFSRDMA_EMPTY)?;
+            envelope.put(nfsrdma_envelope::from_core(&packet.envelope)).and(len.put(packet.len))
+        })
+    }
+}
+
+/// When `nfsrdma_transmit` must next be called. It is UINT64_MAX if no timer is running.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_deadline(
+    device: *mut nfsrdma_device,
+    deadline: *mut u64,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            Out::plain(deadline)?.put(device.deadline().map_or(u64::MAX, Instant::as_nanos))
+        })
+    }
+}
+
+/// For a host with no UDP sockets: splits an IP packet into its envelope and its UDP payload.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_ip_parse(
+    packet: *const c_void,
+    len: usize,
+    envelope: *mut nfsrdma_envelope,
+    payload: *mut *const c_void,
+    payload_len: *mut usize,
+) -> nfsrdma_result {
+    let parse = || {
+        // SAFETY: the contract.
+        let (packet, envelope, payload, payload_len) = unsafe {
+            (
+                slice(packet.cast(), len)?,
+                Out::prefixed(envelope)?,
+                Out::plain(payload)?,
+                Out::plain(payload_len)?,
+            )
+        };
+        let (parsed, rest) = Envelope::parse(packet).map_err(|_| NFSRDMA_MALFORMED)?;
+        envelope
+            .put(nfsrdma_envelope::from_core(&parsed))
+            .and(payload.put(rest.as_ptr().cast()))
+            .and(payload_len.put(rest.len()))
+    };
+    finish(parse())
+}
+
+/// For the same host: writes the IP and UDP headers for a payload, and gives their length.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_ip_write(
+    envelope: *const nfsrdma_envelope,
+    payload_len: usize,
+    headers: *mut c_void,
+    room: usize,
+    len: *mut usize,
+) -> nfsrdma_result {
+    let write = || {
+        // SAFETY: the contract.
+        let (envelope, headers, len) =
+            unsafe { (read(envelope)?.to_core(), buffer(headers.cast(), room)?, Out::plain(len)?) };
+        let fault = if room < envelope.headers_len() { NFSRDMA_TOO_SMALL } else { NFSRDMA_INVALID };
+        len.put(envelope.write(payload_len, headers).ok_or(fault)?)
+    };
+    finish(write())
+}

@@ -1,0 +1,166 @@
+//! Completion queues and shared receive queues.
+
+use crate::arguments::Out;
+use crate::block::{Carver, carve, report_size};
+use crate::device::{nfsrdma_device, slots, with};
+use crate::memory::nfsrdma_pd;
+use crate::result::{Outcome, finish, nfsrdma_result, valid};
+use core::ffi::c_void;
+use nfsrdma_core::storage::{CompletionSlot, Static};
+use nfsrdma_core::{Cq, Notify, Overflow, Pd, ReceiveStorage, Srq};
+
+/// A completion queue.
+pub type nfsrdma_cq = u64;
+/// A shared receive queue.
+pub type nfsrdma_srq = u64;
+
+/// The most pieces in one request.
+pub const NFSRDMA_MAX_SGE: u32 = 32;
+
+/// A flag for a completion queue: overflow as a card's does, losing completions and failing queue
+/// pairs. Without it, a queue pair waits for room.
+pub const NFSRDMA_CQ_OVERFLOWS: u32 = 1;
+
+fn entries(count: u32, carver: &mut Carver) -> Outcome<&'static mut [CompletionSlot]> {
+    carver.slice(slots(count, "entries")?)
+}
+
+/// The length of a list that has `each` items for every one of `depth` requests.
+pub(crate) fn list_len(depth: usize, each: u32, most: u32, field: &'static str) -> Outcome<usize> {
+    valid(depth.checked_mul(each as usize).filter(|_| each <= most), field)
+}
+
+pub(crate) fn receives(
+    depth: u32,
+    max_sge: u32,
+    carver: &mut Carver,
+) -> Outcome<ReceiveStorage<Static>> {
+    let depth = slots(depth, "receive depth")?;
+    Ok(ReceiveStorage {
+        slots: carver.slice(depth)?,
+        sges: carver.slice(list_len(depth, max_sge, NFSRDMA_MAX_SGE, "max_recv_sge")?)?,
+    })
+}
+
+/// The size of the block for a completion queue.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_cq_size(count: u32, size: *mut usize) -> nfsrdma_result {
+    // SAFETY: the contract.
+    finish(unsafe { report_size(size, |carver| entries(count, carver)) })
+}
+
+/// Makes a completion queue of `count` entries in a block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_cq_create(
+    device: *mut nfsrdma_device,
+    count: u32,
+    flags: u32,
+    block: *mut c_void,
+    size: usize,
+    cq: *mut nfsrdma_cq,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            let overflow =
+                valid([Overflow::Wait, Overflow::Fail].get(flags as usize).copied(), "flags")?;
+            let (cq, mut storage) =
+                (Out::plain(cq)?, carve(block, size, |carver| entries(count, carver))?);
+            cq.put(device.create_cq(&mut storage, overflow)?.to_bits())
+        })
+    }
+}
+
+/// Destroys a completion queue that no queue pair uses.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_cq_destroy(
+    device: *mut nfsrdma_device,
+    cq: nfsrdma_cq,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe { with(device, |device| Ok(device.destroy_cq(Cq::from_bits(cq)).map(drop)?)) }
+}
+
+/// Asks for one NFSRDMA_NOTIFIED event: for the next completion, or with `solicited_only` for the
+/// next solicited receive or failure. Poll once more after this call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_cq_notify(
+    device: *mut nfsrdma_device,
+    cq: nfsrdma_cq,
+    solicited_only: u32,
+) -> nfsrdma_result {
+    let notify = if solicited_only == 0 { Notify::Any } else { Notify::Solicited };
+    // SAFETY: the contract.
+    unsafe { with(device, |device| Ok(device.notify(Cq::from_bits(cq), notify)?)) }
+}
+
+/// The size of the block for a shared receive queue.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_srq_size(
+    max_wr: u32,
+    max_sge: u32,
+    size: *mut usize,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    finish(unsafe { report_size(size, |carver| receives(max_wr, max_sge, carver)) })
+}
+
+/// Makes a shared receive queue in a block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_srq_create(
+    device: *mut nfsrdma_device,
+    pd: nfsrdma_pd,
+    max_wr: u32,
+    max_sge: u32,
+    block: *mut c_void,
+    size: usize,
+    srq: *mut nfsrdma_srq,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            let (srq, mut storage) =
+                (Out::plain(srq)?, carve(block, size, |carver| receives(max_wr, max_sge, carver))?);
+            srq.put(device.create_srq(Pd::from_bits(pd), &mut storage)?.to_bits())
+        })
+    }
+}
+
+/// Destroys a shared receive queue that no queue pair uses.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_srq_destroy(
+    device: *mut nfsrdma_device,
+    srq: nfsrdma_srq,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe { with(device, |device| Ok(device.destroy_srq(Srq::from_bits(srq)).map(drop)?)) }
+}
+
+/// Asks for one NFSRDMA_EVENT_SRQ_LIMIT_REACHED, when fewer than `limit` receives are left.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_srq_set_limit(
+    device: *mut nfsrdma_device,
+    srq: nfsrdma_srq,
+    limit: u32,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe { with(device, |device| Ok(device.set_srq_limit(Srq::from_bits(srq), limit)?)) }
+}
+
+/// Gives the number of receives that are posted, and the armed limit or 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_srq_query(
+    device: *mut nfsrdma_device,
+    srq: nfsrdma_srq,
+    posted: *mut u32,
+    limit: *mut u32,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            let (posted, limit, info) =
+                (Out::plain(posted)?, Out::plain(limit)?, device.srq_info(Srq::from_bits(srq))?);
+            posted.put(info.posted).and(limit.put(info.limit))
+        })
+    }
+}

@@ -1,0 +1,112 @@
+//! A binding that the caller supplies.
+
+use crate::arguments::Prefixed;
+use core::ffi::c_void;
+use nfsrdma_core::rpc::message::Procedure;
+use nfsrdma_core::rpc::{Binding, Plan};
+
+/// What a call asks for.
+#[repr(C)]
+pub struct nfsrdma_procedure {
+    /// The program number.
+    pub program: u32,
+    /// Its version.
+    pub version: u32,
+    /// The procedure number.
+    pub number: u32,
+}
+
+/// How one call is carried. Every field starts as UINT32_MAX, for unknown or none.
+#[repr(C)]
+pub struct nfsrdma_plan {
+    /// The most bytes that the results can have.
+    pub max_results: u32,
+    /// The offset of the length word of an argument that may travel in a Read chunk.
+    pub argument: u32,
+    /// The most bytes of a result that may travel in a Write chunk.
+    pub result: u32,
+}
+
+/// An RPC program's binding: how long replies can be, and which opaque items are bulk data.
+#[repr(C)]
+pub struct nfsrdma_binding {
+    /// Its sizeof.
+    pub size: u32,
+    /// Without `plan`: the most bytes that any results can have, or 0 if that is not known.
+    pub max_results: u32,
+    /// Passed to the callbacks.
+    pub context: *mut c_void,
+    /// For a client: fills in the plan for a call. It may be null.
+    pub plan: Option<
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            procedure: *const nfsrdma_procedure,
+            arguments: *const u8,
+            len: usize,
+            plan: *mut nfsrdma_plan,
+        ),
+    >,
+    /// For both ends: the offset in `results` of the length word of the `nth` result that may
+    /// travel in a Write chunk, or UINT32_MAX. On a client its bytes are missing. It may be null.
+    pub result: Option<
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            procedure: *const nfsrdma_procedure,
+            results: *const u8,
+            len: usize,
+            nth: u32,
+        ) -> u32,
+    >,
+}
+
+// SAFETY: it starts with its size, and has only integers and nullable pointers.
+unsafe impl Prefixed for nfsrdma_binding {}
+
+// SAFETY: only its own engine uses it, and by the contract on one thread at a time.
+unsafe impl Sync for nfsrdma_binding {}
+
+fn for_c(Procedure { program, version, number }: Procedure) -> nfsrdma_procedure {
+    nfsrdma_procedure { program, version, number }
+}
+
+fn given(value: u32) -> Option<u32> {
+    (value != u32::MAX).then_some(value)
+}
+
+impl Binding for nfsrdma_binding {
+    fn plan(&self, procedure: Procedure, arguments: &[u8]) -> Plan {
+        let Some(callback) = self.plan else {
+            return if self.max_results == 0 { Plan::UNKNOWN } else { Plan::new(self.max_results) };
+        };
+        let mut answer =
+            nfsrdma_plan { max_results: u32::MAX, argument: u32::MAX, result: u32::MAX };
+        // SAFETY: by the contract it is such a function, and every pointer outlives the call.
+        unsafe {
+            callback(
+                self.context,
+                &for_c(procedure),
+                arguments.as_ptr(),
+                arguments.len(),
+                &mut answer,
+            )
+        };
+        let mut plan = Plan::new(answer.max_results);
+        (plan.argument, plan.result) =
+            (given(answer.argument).map(|at| at as usize), given(answer.result));
+        plan
+    }
+
+    fn result(&self, procedure: Procedure, results: &[u8], nth: usize) -> Option<usize> {
+        // SAFETY: as for `plan`.
+        let offset = unsafe {
+            self.result?(
+                self.context,
+                &for_c(procedure),
+                results.as_ptr(),
+                results.len(),
+                nth as u32,
+            )
+        };
+        given(offset).map(|at| at as usize)
+    }
+}

@@ -1,0 +1,239 @@
+//! Making and destroying RPC engines.
+
+use super::binding::nfsrdma_binding;
+use super::channel::{Link, Way, nfsrdma_channel};
+use crate::arguments::{Out, Prefixed, read, span};
+use crate::block::{Carver, Kind, Sealed, carve, report_size};
+use crate::device::{State, nfsrdma_device};
+use crate::memory::nfsrdma_pd;
+use crate::qp::nfsrdma_qp;
+use crate::result::{Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
+use core::ffi::c_void;
+use core::ptr::NonNull;
+use nfsrdma_core::rpc::{Channel, Config, Engine, Nfs, Role, Slot};
+use nfsrdma_core::{Access, Pd, Qp, Region};
+
+/// One end of an RPC-over-RDMA connection. It takes and gives whole RPC messages, as on TCP but
+/// without the record mark.
+///
+/// 1. Make it on a queue pair that is in INIT. That posts its receives.
+/// 2. Connect or accept with `nfsrdma_rpc_private_data`, and give the peer's to
+///    `nfsrdma_rpc_negotiate`. A server needs an `initiator_depth`, and a client
+///    `responder_resources` and remote read and write rights on its queue pair.
+/// 3. Pass every completion of the queue pair to `nfsrdma_rpc_complete`.
+/// 4. Then take `nfsrdma_rpc_poll` until it is empty, and send again what was NFSRDMA_BUSY.
+pub struct nfsrdma_rpc {}
+
+/// The end that connects, makes calls and answers callbacks.
+pub const NFSRDMA_RPC_CLIENT: u32 = 1;
+/// The end that accepts, answers calls and makes callbacks.
+pub const NFSRDMA_RPC_SERVER: u32 = 2;
+
+/// An engine's limits. Its queue pair needs `send_depth` sends and `credits + back_credits`
+/// receives, each of one piece.
+#[repr(C)]
+pub struct nfsrdma_rpc_config {
+    /// Its sizeof.
+    pub size: u32,
+    /// NFSRDMA_RPC_CLIENT or NFSRDMA_RPC_SERVER.
+    pub role: u32,
+    /// The most calls outstanding, 1 to 1024.
+    pub credits: u32,
+    /// The most callbacks outstanding, 0 to 1024.
+    pub back_credits: u32,
+    /// The most requests in the send queue, 1 to 65535.
+    pub send_depth: u32,
+    /// The size of each send and receive buffer, a multiple of 1024, or 0 for 4096.
+    pub inline_size: u32,
+    /// The longest RPC message, or 0 for 1 MiB and 64 KiB.
+    pub max_message: u32,
+    /// Room for chunks in each direction, or 0 for 4.5 MiB.
+    pub chunk_memory: u32,
+    /// Not 0 if the queue pair can SEND with invalidate, and its exposures can be invalidated.
+    pub remote_invalidation: u32,
+    /// Must be 0.
+    pub reserved: u32,
+    /// The program's binding, which is copied, or null for NFS's.
+    pub binding: *const nfsrdma_binding,
+}
+
+// SAFETY: it starts with its size, and has only integers and a raw pointer.
+unsafe impl Prefixed for nfsrdma_rpc_config {}
+
+pub(crate) struct Rpc {
+    pub engine: Engine<&'static mut [Slot]>,
+    pub link: Link,
+    pub private_data: [u8; 8],
+}
+
+impl Kind for Rpc {
+    const KIND: usize = 0x6E66_7372;
+}
+
+impl nfsrdma_rpc_config {
+    fn to_core(&self) -> Outcome<Config> {
+        let role = match (self.role, self.reserved) {
+            (NFSRDMA_RPC_CLIENT, 0) => Role::Client,
+            (NFSRDMA_RPC_SERVER, 0) => Role::Server,
+            _ => return Err(NFSRDMA_INVALID.into()),
+        };
+        let (mut config, short) =
+            (Config::new(role, &Nfs), |value: u32| valid(u16::try_from(value).ok(), "a depth"));
+        (config.credits, config.back_credits) = (short(self.credits)?, short(self.back_credits)?);
+        (config.send_depth, config.remote_invalidation) =
+            (short(self.send_depth)?, self.remote_invalidation != 0);
+        let sizes = [
+            (&mut config.inline_size, self.inline_size),
+            (&mut config.max_message, self.max_message),
+            (&mut config.chunk_memory, self.chunk_memory),
+        ];
+        sizes
+            .into_iter()
+            .filter(|(_, given)| *given != 0)
+            .for_each(|(field, given)| *field = given);
+        config.check()?;
+        Ok(config)
+    }
+}
+
+type Places = (Option<NonNull<Sealed<Rpc>>>, Option<NonNull<nfsrdma_binding>>, &'static mut [Slot]);
+
+fn lay_out(config: &Config, carver: &mut Carver) -> Outcome<Places> {
+    Ok((carver.room(1)?, carver.room(1)?, carver.slice(config.slots())?))
+}
+
+/// The sizes of an engine's block, and of its arena, where its messages are.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_size(
+    config: *const nfsrdma_rpc_config,
+    size: *mut usize,
+    arena_size: *mut usize,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    let measure = || unsafe {
+        let (config, arena_size) = (read(config)?.to_core()?, Out::plain(arena_size)?);
+        report_size(size, |carver| lay_out(&config, carver))
+            .and_then(|()| arena_size.put(config.arena_len()))
+    };
+    finish(measure())
+}
+
+/// The blocks that an engine is lent.
+#[repr(C)]
+pub struct nfsrdma_rpc_memory {
+    /// The engine's own state.
+    pub block: *mut c_void,
+    /// The size of `block`.
+    pub size: usize,
+    /// Its messages. Zero it first, as a peer may come to read it.
+    pub arena: *mut c_void,
+    /// The size of `arena`.
+    pub arena_size: usize,
+}
+
+/// `open` is called last, once nothing but posting can fail.
+unsafe fn create(
+    config: *const nfsrdma_rpc_config,
+    memory: *const nfsrdma_rpc_memory,
+    rpc: *mut *mut nfsrdma_rpc,
+    open: impl FnOnce(NonNull<[u8]>) -> Outcome<Way>,
+) -> Outcome {
+    // SAFETY: the contract. The places are in the block, which lasts as long as the engine.
+    unsafe {
+        let (given, memory, out) =
+            (read(config)?, crate::arguments::checked(memory)?.read(), Out::plain(rpc)?);
+        let mut config = given.to_core()?;
+        let arena = NonNull::slice_from_raw_parts(
+            span(memory.arena.cast(), config.arena_len())?,
+            config.arena_len(),
+        );
+        if memory.arena_size < arena.len() {
+            return Err(NFSRDMA_TOO_SMALL.into());
+        }
+        let (place, binding_place, slots) =
+            carve(memory.block, memory.size, |carver| lay_out(&config, carver))?;
+        let (place, binding_place) = place.zip(binding_place).ok_or(NFSRDMA_NULL)?;
+        if !given.binding.is_null() {
+            binding_place.write(read(given.binding)?);
+            config.binding = binding_place.as_ref();
+        }
+        let (engine, private_data) = (Engine::new(&config, slots)?, config.private_data().encode());
+        let mut state = Rpc { engine, link: Link { arena, way: open(arena)? }, private_data };
+        if state.engine.start(&mut state.link).is_err() {
+            state.withdraw();
+            return Err(NFSRDMA_LOST.into());
+        }
+        Sealed::create(place, state);
+        out.put(place.as_ptr().cast())
+    }
+}
+
+/// Makes an engine on a queue pair of our device, and registers its arena in `pd`. That takes one
+/// key, and on a client two more for each credit. NFSRDMA_LOST means that the queue pair refused a
+/// receive: it is in RESET, or its queue is too short.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_create(
+    config: *const nfsrdma_rpc_config,
+    memory: *const nfsrdma_rpc_memory,
+    device: *mut nfsrdma_device,
+    pd: nfsrdma_pd,
+    qp: nfsrdma_qp,
+    rpc: *mut *mut nfsrdma_rpc,
+) -> nfsrdma_result {
+    let (device, pd, qp) = (device.cast(), Pd::from_bits(pd), Qp::from_bits(qp));
+    let register = |arena: NonNull<[u8]>, state: &mut State| {
+        state.device.qp_info(qp)?;
+        let region = Region::new(
+            arena.as_ptr().expose_provenance() as u64,
+            arena.len() as u64,
+            Access::LOCAL_WRITE,
+        );
+        Ok(Way::Device { device, qp, pd, key: state.device.register(pd, region)? })
+    };
+    // SAFETY: the contract.
+    finish(unsafe {
+        create(config, memory, rpc, |arena| Sealed::enter(device, |state| register(arena, state)))
+    })
+}
+
+/// Makes an engine on a queue pair of the caller's own, which must have registered the arena.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_create_on(
+    config: *const nfsrdma_rpc_config,
+    memory: *const nfsrdma_rpc_memory,
+    channel: *const nfsrdma_channel,
+    rpc: *mut *mut nfsrdma_rpc,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    let open = |_| match unsafe { (read(channel)?, read(config)?.role) } {
+        (nfsrdma_channel { post: None, .. }, _)
+        | (nfsrdma_channel { expose: None, .. }, NFSRDMA_RPC_CLIENT) => Err(NFSRDMA_NULL.into()),
+        (nfsrdma_channel { reserved: 1.., .. }, _) => Err(NFSRDMA_INVALID.into()),
+        (channel, _) => Ok(Way::Callbacks(channel)),
+    };
+    // SAFETY: the contract.
+    finish(unsafe { create(config, memory, rpc, open) })
+}
+
+impl Rpc {
+    /// Ends every exposure, and takes the arena back from our device.
+    fn withdraw(&mut self) {
+        self.engine.close();
+        while self.engine.poll(&mut self.link).is_some() {}
+        if let Way::Device { key, .. } = self.link.way {
+            self.link.conceal(key);
+        }
+    }
+}
+
+/// Destroys an engine, and drops its calls. Our device never touches the arena again; a queue pair
+/// of the caller's own must be stopped before the arena is freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_destroy(rpc: *mut nfsrdma_rpc) -> nfsrdma_result {
+    let last = |rpc: &mut Rpc| {
+        rpc.withdraw();
+        Ok(())
+    };
+    // SAFETY: the contract.
+    finish(unsafe { Sealed::destroy(rpc.cast(), last) })
+}

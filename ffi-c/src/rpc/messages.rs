@@ -1,0 +1,248 @@
+//! Driving an RPC engine.
+
+use super::create::{Rpc, nfsrdma_rpc};
+use crate::arguments::{Out, Prefixed, slice};
+use crate::block::Sealed;
+use crate::constants::NFSRDMA_WC_SUCCESS;
+use crate::result::{Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
+use core::ffi::c_void;
+use nfsrdma_core::rpc::message::identify;
+use nfsrdma_core::rpc::{CallFailure, Event};
+
+/// A call, or on a client a callback. It holds a credit until it is answered or refused.
+pub const NFSRDMA_RPC_CALL: u32 = 1;
+/// The reply to one of our calls.
+pub const NFSRDMA_RPC_REPLY: u32 = 2;
+/// One of our calls has ended without a reply.
+pub const NFSRDMA_RPC_FAILED: u32 = 3;
+
+/// A message or failure.
+#[repr(C)]
+pub struct nfsrdma_rpc_event {
+    /// Its sizeof.
+    pub size: u32,
+    /// NFSRDMA_RPC_CALL, NFSRDMA_RPC_REPLY or NFSRDMA_RPC_FAILED.
+    pub kind: u32,
+    /// The XID.
+    pub xid: u32,
+    /// For a failure: NFSRDMA_TOO_LARGE for ERR_CHUNK, NFSRDMA_UNSUPPORTED for ERR_VERS,
+    /// NFSRDMA_MALFORMED or NFSRDMA_LOST.
+    pub failure: u32,
+    /// The whole RPC message, in the arena. It is valid until the engine is next called.
+    pub message: *const u8,
+    /// Its length.
+    pub len: usize,
+}
+
+// SAFETY: it starts with its size, and has only integers and a raw pointer.
+unsafe impl Prefixed for nfsrdma_rpc_event {}
+
+/// What the two ends have agreed.
+#[repr(C)]
+pub struct nfsrdma_rpc_info {
+    /// Its sizeof.
+    pub size: u32,
+    /// The peer's latest grant for our calls.
+    pub credits: u32,
+    /// The longest message that we send inline.
+    pub inline_send: u32,
+    /// The longest that the peer sends inline.
+    pub inline_receive: u32,
+    /// Not 0 if both ends offered remote invalidation.
+    pub remote_invalidation: u32,
+    /// Not 0 if every message that was accepted has been acknowledged.
+    pub flushed: u32,
+}
+
+// SAFETY: it starts with its size, and has only integers.
+unsafe impl Prefixed for nfsrdma_rpc_info {}
+
+unsafe fn with(rpc: *mut nfsrdma_rpc, work: impl FnOnce(&mut Rpc) -> Outcome) -> nfsrdma_result {
+    // SAFETY: the contract.
+    finish(unsafe { Sealed::enter(rpc.cast(), work) })
+}
+
+impl Rpc {
+    /// A message to send, which the engine could overwrite if it were in the arena.
+    unsafe fn outside<'a>(&self, message: *const c_void, len: usize) -> Outcome<&'a [u8]> {
+        let arena = self.link.arena.addr().get();
+        let apart = message.addr().saturating_add(len) <= arena
+            || arena.saturating_add(self.link.arena.len()) <= message.addr();
+        valid(apart.then_some(()), "message")?;
+        // SAFETY: the contract.
+        unsafe { slice(message.cast(), len) }
+    }
+
+    fn health(&self) -> Outcome {
+        if self.engine.is_lost() { Err(NFSRDMA_LOST.into()) } else { Ok(()) }
+    }
+}
+
+/// Writes the 8 bytes to send as the connection's private data.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_private_data(
+    rpc: *mut nfsrdma_rpc,
+    private_data: *mut u8,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe { with(rpc, |rpc| Out::plain(private_data.cast())?.put(rpc.private_data)) }
+}
+
+/// Settles the inline sizes from the peer's private data. Without this they are 1024.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_negotiate(
+    rpc: *mut nfsrdma_rpc,
+    private_data: *const c_void,
+    len: usize,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(rpc, |rpc| slice(private_data.cast(), len).map(|data| rpc.engine.negotiate(data)))
+    }
+}
+
+/// Takes a completion's ID, status and length. NFSRDMA_LOST says that it is time to disconnect.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_complete(
+    rpc: *mut nfsrdma_rpc,
+    wr_id: u64,
+    status: u32,
+    byte_len: u32,
+) -> nfsrdma_result {
+    let complete = |rpc: &mut Rpc| {
+        let id = valid(u32::try_from(wr_id).ok(), "wr_id")?;
+        rpc.engine.on_completion(
+            &mut rpc.link,
+            id,
+            (status == NFSRDMA_WC_SUCCESS).then_some(byte_len),
+        );
+        rpc.health()
+    };
+    // SAFETY: the contract.
+    unsafe { with(rpc, complete) }
+}
+
+/// Takes the next message or failure, or gives NFSRDMA_EMPTY. Not polling holds the peer back.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_poll(
+    rpc: *mut nfsrdma_rpc,
+    event: *mut nfsrdma_rpc_event,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(rpc, |rpc| {
+            Out::prefixed(event)?
+                .put(describe(rpc.engine.poll(&mut rpc.link).ok_or(NFSRDMA_EMPTY)?)?)
+        })
+    }
+}
+
+fn describe(event: Event<'_>) -> Outcome<nfsrdma_rpc_event> {
+    let (kind, message) = match event {
+        Event::Call(message) => (NFSRDMA_RPC_CALL, message),
+        Event::Reply(message) => (NFSRDMA_RPC_REPLY, message),
+        Event::Failed(xid, why) => {
+            let failure = match why {
+                CallFailure::Chunk => NFSRDMA_TOO_LARGE,
+                CallFailure::Version(..) => NFSRDMA_UNSUPPORTED,
+                CallFailure::ConnectionLost => NFSRDMA_LOST,
+                _ => NFSRDMA_MALFORMED,
+            };
+            return Ok(nfsrdma_rpc_event {
+                kind: NFSRDMA_RPC_FAILED,
+                xid,
+                failure: failure as u32,
+                ..Prefixed::zeroed()
+            });
+        }
+        _ => return Err(NFSRDMA_UNSUPPORTED.into()),
+    };
+    let xid = identify(message).map_or(0, |(xid, _)| xid);
+    Ok(nfsrdma_rpc_event {
+        kind,
+        xid,
+        message: message.as_ptr(),
+        len: message.len(),
+        ..Prefixed::zeroed()
+    })
+}
+
+/// Sends a whole RPC call, or from a server a callback. It is copied, and must not lie in the
+/// arena. Exactly one reply or failure follows.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_call(
+    rpc: *mut nfsrdma_rpc,
+    message: *const c_void,
+    len: usize,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(rpc, |rpc| {
+            rpc.outside(message, len).and_then(|call| Ok(rpc.engine.call(&mut rpc.link, call)?))
+        })
+    }
+}
+
+/// Sends a whole RPC reply, likewise, to the call that has its XID. With NFSRDMA_TOO_LARGE the
+/// caller has been sent ERR_CHUNK instead.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_reply(
+    rpc: *mut nfsrdma_rpc,
+    message: *const c_void,
+    len: usize,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(rpc, |rpc| {
+            rpc.outside(message, len)
+                .and_then(|reply| Ok(rpc.engine.reply(&mut rpc.link, reply)?))
+        })
+    }
+}
+
+/// Ends a call with ERR_CHUNK in place of a reply.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_refuse(rpc: *mut nfsrdma_rpc, xid: u32) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe { with(rpc, |rpc| Ok(rpc.engine.refuse(&mut rpc.link, xid)?)) }
+}
+
+/// Checks that the peer's device is still there. If it is not, a completion fails.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_probe(rpc: *mut nfsrdma_rpc) -> nfsrdma_result {
+    let probe = |rpc: &mut Rpc| {
+        rpc.engine.probe(&mut rpc.link);
+        rpc.health()
+    };
+    // SAFETY: the contract.
+    unsafe { with(rpc, probe) }
+}
+
+/// Gives what the two ends have agreed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_rpc_query(
+    rpc: *mut nfsrdma_rpc,
+    info: *mut nfsrdma_rpc_info,
+) -> nfsrdma_result {
+    let describe = |rpc: &Rpc| {
+        let nfsrdma_core::rpc::Terms {
+            credits,
+            inline_send,
+            inline_receive,
+            remote_invalidation,
+            ..
+        } = rpc.engine.terms();
+        let (remote_invalidation, flushed) =
+            (remote_invalidation.into(), rpc.engine.is_flushed().into());
+        nfsrdma_rpc_info {
+            credits,
+            inline_send,
+            inline_receive,
+            remote_invalidation,
+            flushed,
+            ..Prefixed::zeroed()
+        }
+    };
+    // SAFETY: the contract.
+    unsafe { with(rpc, |rpc| Out::prefixed(info)?.put(describe(rpc))) }
+}

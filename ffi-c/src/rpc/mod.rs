@@ -1,0 +1,7 @@
+//! RPC-over-RDMA for C.
+
+pub mod binding;
+pub mod channel;
+pub mod codec;
+pub mod create;
+pub mod messages;

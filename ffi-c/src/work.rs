@@ -1,0 +1,238 @@
+//! Posting work, and polling for its completion.
+
+use crate::arguments::{Out, Prefixed, read, slice};
+use crate::constants::*;
+use crate::device::{nfsrdma_device, with};
+use crate::memory::access;
+use crate::packets::nfsrdma_route;
+use crate::qp::{nfsrdma_qp, qpn};
+use crate::queues::{NFSRDMA_MAX_SGE, nfsrdma_cq, nfsrdma_srq};
+use crate::result::{Outcome, nfsrdma_result, nfsrdma_result::*, valid};
+use nfsrdma_core::*;
+
+/// A piece of registered memory, laid out as `struct ibv_sge`.
+#[repr(C)]
+pub struct nfsrdma_sge {
+    /// Its address in its region. For inline data it is a pointer.
+    pub addr: u64,
+    /// Its length in bytes.
+    pub length: u32,
+    /// Its region's key.
+    pub lkey: u32,
+}
+
+/// A request for a send queue. Fields that its opcode does not use are ignored.
+#[repr(C)]
+pub struct nfsrdma_send_wr {
+    /// Its sizeof.
+    pub size: u32,
+    /// An NFSRDMA_WR_*.
+    pub opcode: u32,
+    /// Comes back in the completion.
+    pub wr_id: u64,
+    /// For WRITE, READ and atomics: the peer's memory. For a bind: where the window starts.
+    pub remote_addr: u64,
+    /// For atomics: the value to compare with, or to add.
+    pub compare_add: u64,
+    /// For compare-swap: the value to store.
+    pub swap: u64,
+    /// For a bind: the window's length.
+    pub bind_length: u64,
+    /// The peer's key, the key to invalidate, or for a bind the window's new key.
+    pub rkey: u32,
+    /// Immediate data: four bytes that are sent as they lie in memory.
+    pub imm_data: u32,
+    /// A set of NFSRDMA_SEND_*.
+    pub send_flags: u32,
+    /// The length of `sg_list`.
+    pub num_sge: u32,
+    /// For a bind: the region's key.
+    pub bind_region: u32,
+    /// For a bind: the remote rights.
+    pub bind_access: u32,
+    /// For UD: the recipient's queue pair.
+    pub remote_qpn: u32,
+    /// For UD: the recipient's Q_Key.
+    pub remote_qkey: u32,
+    /// For UD: the path. It must be null for other types.
+    pub route: *const nfsrdma_route,
+    /// The data to send, or the room for what comes back.
+    pub sg_list: *const nfsrdma_sge,
+}
+
+// SAFETY: it starts with its size, and has only integers and raw pointers.
+unsafe impl Prefixed for nfsrdma_send_wr {}
+
+/// The end of a request. `wr_id`, `opcode` and the queue pair are true whatever the status.
+#[repr(C)]
+pub struct nfsrdma_wc {
+    /// Its sizeof.
+    pub size: u32,
+    /// NFSRDMA_WC_SUCCESS, or an NFSRDMA_WC_*_ERR. `nfsrdma_qp_explain` gives the cause.
+    pub status: u32,
+    /// The request's ID.
+    pub wr_id: u64,
+    /// The queue pair.
+    pub qp: nfsrdma_qp,
+    /// What the request was, such as NFSRDMA_WC_SEND.
+    pub opcode: u32,
+    /// The bytes moved, or 0 on failure.
+    pub byte_len: u32,
+    /// NFSRDMA_WC_GRH, NFSRDMA_WC_WITH_IMM and NFSRDMA_WC_WITH_INV.
+    pub wc_flags: u32,
+    /// With NFSRDMA_WC_WITH_IMM: the immediate data.
+    pub imm_data: u32,
+    /// With NFSRDMA_WC_WITH_INV: the key that was invalidated.
+    pub invalidated_rkey: u32,
+    /// With NFSRDMA_WC_GRH: the datagram's sender.
+    pub src_qp: u32,
+}
+
+// SAFETY: it starts with its size, and has only integers.
+unsafe impl Prefixed for nfsrdma_wc {}
+
+unsafe fn pieces<'a>(list: *const nfsrdma_sge, count: u32) -> Outcome<&'a [Sge]> {
+    const { assert!(size_of::<Sge>() == size_of::<nfsrdma_sge>()) };
+    valid((count <= NFSRDMA_MAX_SGE).then_some(()), "num_sge")?;
+    // SAFETY: the contract, and both types are laid out as `struct ibv_sge`.
+    unsafe { slice(list.cast(), count as usize) }
+}
+
+impl nfsrdma_send_wr {
+    fn operation(&self, route: Option<&nfsrdma_route>) -> Outcome<Operation> {
+        let (key, immediate) = (Key(self.rkey), self.imm_data.to_ne_bytes());
+        let target = Remote { address: self.remote_addr, key };
+        Ok(match (self.opcode, route) {
+            (NFSRDMA_WR_SEND | NFSRDMA_WR_SEND_WITH_IMM, Some(route)) => Operation::SendTo(
+                Destination {
+                    route: route.to_core()?,
+                    qpn: qpn(self.remote_qpn, "remote_qpn")?,
+                    qkey: self.remote_qkey,
+                },
+                (self.opcode == NFSRDMA_WR_SEND_WITH_IMM).then_some(immediate),
+            ),
+            (NFSRDMA_WR_RDMA_WRITE, _) => Operation::Write(target),
+            (NFSRDMA_WR_RDMA_WRITE_WITH_IMM, _) => Operation::WriteWithImmediate(target, immediate),
+            (NFSRDMA_WR_SEND, _) => Operation::Send,
+            (NFSRDMA_WR_SEND_WITH_IMM, _) => Operation::SendWithImmediate(immediate),
+            (NFSRDMA_WR_SEND_WITH_INV, _) => Operation::SendWithInvalidate(key),
+            (NFSRDMA_WR_RDMA_READ, _) => Operation::Read(target),
+            (NFSRDMA_WR_ATOMIC_CMP_AND_SWP, _) => {
+                Operation::CompareSwap { target, compare: self.compare_add, swap: self.swap }
+            }
+            (NFSRDMA_WR_ATOMIC_FETCH_AND_ADD, _) => {
+                Operation::FetchAdd { target, add: self.compare_add }
+            }
+            (NFSRDMA_WR_LOCAL_INV, _) => Operation::LocalInvalidate(key),
+            (NFSRDMA_WR_BIND_MW, _) => Operation::Bind(Binding {
+                window: key,
+                region: Key(self.bind_region),
+                address: self.remote_addr,
+                length: self.bind_length,
+                access: access(self.bind_access)?,
+            }),
+            _ => valid(None, "opcode")?,
+        })
+    }
+}
+
+/// Posts a send request. On a failed queue pair it is accepted, and flushed at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_post_send(
+    device: *mut nfsrdma_device,
+    qp: nfsrdma_qp,
+    wr: *const nfsrdma_send_wr,
+) -> nfsrdma_result {
+    // SAFETY: the contract, which covers the pointers in the request and its inline pieces too.
+    unsafe {
+        with(device, |device| {
+            let wr = read(wr)?;
+            let (pieces, route) =
+                (pieces(wr.sg_list, wr.num_sge)?, slice(wr.route, (!wr.route.is_null()).into())?);
+            let flags = u8::try_from(wr.send_flags & !NFSRDMA_SEND_INLINE)
+                .ok()
+                .and_then(SendFlags::from_bits);
+            let mut request = SendRequest::new(wr.wr_id, wr.operation(route.first())?, pieces)
+                .with_flags(valid(flags, "send_flags")?);
+            let mut inline = [&[][..]; NFSRDMA_MAX_SGE as usize];
+            if wr.send_flags & NFSRDMA_SEND_INLINE != 0 {
+                for (bytes, piece) in inline.iter_mut().zip(pieces) {
+                    let start = core::ptr::with_exposed_provenance(valid(
+                        piece.address.try_into().ok(),
+                        "addr",
+                    )?);
+                    *bytes = slice(start, piece.length as usize)?;
+                }
+                request.payload = Payload::Inline(&inline);
+            }
+            Ok(device.post_send(Qp::from_bits(qp), &request)?)
+        })
+    }
+}
+
+/// Posts a receive. On a failed queue pair it is accepted, and flushed at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_post_recv(
+    device: *mut nfsrdma_device,
+    qp: nfsrdma_qp,
+    wr_id: u64,
+    sg_list: *const nfsrdma_sge,
+    num_sge: u32,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            Ok(device.post_receive(Qp::from_bits(qp), wr_id, pieces(sg_list, num_sge)?)?)
+        })
+    }
+}
+
+/// Posts a receive to a shared queue.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_post_srq_recv(
+    device: *mut nfsrdma_device,
+    srq: nfsrdma_srq,
+    wr_id: u64,
+    sg_list: *const nfsrdma_sge,
+    num_sge: u32,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            Ok(device.post_srq(Srq::from_bits(srq), wr_id, pieces(sg_list, num_sge)?)?)
+        })
+    }
+}
+
+/// Takes the oldest completion, or gives NFSRDMA_EMPTY.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_poll_cq(
+    device: *mut nfsrdma_device,
+    cq: nfsrdma_cq,
+    wc: *mut nfsrdma_wc,
+) -> nfsrdma_result {
+    // SAFETY: the contract.
+    unsafe {
+        with(device, |device| {
+            Out::prefixed(wc)?
+                .put(describe(&device.poll_cq(Cq::from_bits(cq))?.ok_or(NFSRDMA_EMPTY)?))
+        })
+    }
+}
+
+fn describe(done: &Completion) -> nfsrdma_wc {
+    nfsrdma_wc {
+        status: done.status as u32,
+        wr_id: done.id,
+        qp: done.qp.to_bits(),
+        opcode: done.kind as u32,
+        byte_len: done.length,
+        wc_flags: done.source.map_or(0, |_| NFSRDMA_WC_GRH)
+            | done.immediate.map_or(0, |_| NFSRDMA_WC_WITH_IMM)
+            | done.invalidated.map_or(0, |_| NFSRDMA_WC_WITH_INV),
+        imm_data: done.immediate.map_or(0, u32::from_ne_bytes),
+        invalidated_rkey: done.invalidated.map_or(0, |key| key.0),
+        src_qp: done.source.map_or(0, Qpn::value),
+        ..nfsrdma_wc::zeroed()
+    }
+}
