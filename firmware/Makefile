@@ -1,0 +1,34 @@
+CARGO ?= cargo
+BARE := ../scripts/cargo-bare
+TARGET := thumbv7em-none-eabihf
+OTHER_TARGETS := riscv32imac-unknown-none-elf x86_64-unknown-none
+OUT := target/$(TARGET)/release
+IMAGES := $(OUT)/nfsrdma-firmware $(OUT)/examples/baseline
+
+# The lab's scenario looks for the image here.
+export CARGO_TARGET_DIR := $(CURDIR)/target
+
+.PHONY: images build test sizes
+
+images:
+	$(BARE) $(TARGET) build --locked --release --bins --examples
+
+# The images, and the packages that measuring them and the lab's scenario need.
+build: images
+	../scripts/need-packages binutils librdmacm-dev qemu-system-arm
+
+# All in the release profile, so that the targets share their procedural macros.
+test: build
+	../scripts/need-packages shellcheck
+	shellcheck measure/sizes measure/unused
+	$(CARGO) fmt --check
+	$(BARE) $(TARGET) clippy --locked --release --bins --examples -- -D warnings
+	for target in $(OTHER_TARGETS); do $(BARE) $$target build --locked --release -p nfsrdma-core || exit; done
+	measure/unused $(OUT)/nfsrdma-firmware
+	measure/sizes $(IMAGES)
+
+# The stack is measured in the lab, which needs root.
+sizes: build
+	../tests/lab/rxe-lab --dir target/lab ../tests/lab/scenarios/firmware >target/lab.log 2>&1 || \
+	  { tail -n 20 target/lab.log; exit 1; }
+	measure/sizes $(IMAGES) target/lab/board-*.log

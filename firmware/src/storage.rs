@@ -1,0 +1,47 @@
+//! The tables and queues that the device is lent. Their lengths are its limits.
+//!
+//! Each function hands out statics, so it can be called only once.
+
+use crate::echo::{MESSAGES, READS};
+use nfsrdma_core::qp::QpStorage;
+use nfsrdma_core::storage::*;
+use nfsrdma_core::{DeviceStorage, ReceiveStorage, Sge};
+use static_cell::StaticCell;
+
+/// A `&'static mut` array of default values.
+macro_rules! lend {
+    ($slot:ty; $len:expr) => {{
+        static SLOTS: StaticCell<[$slot; $len]> = StaticCell::new();
+        SLOTS.init_with(|| core::array::from_fn(|_| Default::default()))
+    }};
+}
+
+pub fn tables() -> DeviceStorage<Static> {
+    DeviceStorage {
+        pds: lend![PdSlot; 1],
+        keys: lend![KeySlot; 2],
+        cqs: lend![CqSlot<Static>; 1],
+        srqs: &mut [],
+        qps: lend![QpSlot<Static>; 1],
+        listeners: lend![ListenerSlot; 1],
+        // One in use, and one that is being asked for or is saying goodbye.
+        connections: lend![ConnectionSlot; 2],
+    }
+}
+
+pub fn completions() -> &'static mut [CompletionSlot] {
+    lend![CompletionSlot; MESSAGES]
+}
+
+pub fn queues() -> QpStorage<Static> {
+    QpStorage {
+        sends: lend![SendSlot; MESSAGES],
+        send_sges: lend![Sge; MESSAGES],
+        inline: &mut [],
+        receives: ReceiveStorage {
+            slots: lend![ReceiveSlot; MESSAGES],
+            sges: lend![Sge; MESSAGES],
+        },
+        replay: lend![ReplaySlot; READS as usize],
+    }
+}
