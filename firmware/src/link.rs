@@ -5,7 +5,6 @@
 
 use crate::board::{self, Ethernet, clock};
 use core::net::Ipv4Addr;
-use heapless::Vec;
 use smoltcp::wire::{
     ArpOperation, ArpPacket, ArpRepr, ETHERNET_HEADER_LEN, EthernetAddress, EthernetFrame,
     EthernetProtocol, EthernetRepr,
@@ -14,6 +13,7 @@ use smoltcp::wire::{
 /// Room for one frame, without its checksum.
 pub type Frame = [u8; ETHERNET_HEADER_LEN + 1500];
 
+const NEIGHBOURS: usize = 4;
 /// The least time between our ARP requests.
 const ASK_INTERVAL_NANOS: u64 = 100_000_000;
 
@@ -23,15 +23,16 @@ pub struct Link {
     address: Ipv4Addr,
     /// Serves both directions, since each frame is done with before the next.
     frame: &'static mut Frame,
-    /// The neighbours that we know, the most recently heard last.
-    neighbours: Vec<(Ipv4Addr, EthernetAddress), 4>,
+    neighbours: [Option<(Ipv4Addr, EthernetAddress)>; NEIGHBOURS],
+    /// The entry that the next new neighbour gets.
+    oldest: usize,
     next_ask: u64,
 }
 
 impl Link {
     pub fn new(ethernet: Ethernet, address: Ipv4Addr, frame: &'static mut Frame) -> Self {
         let mac = EthernetAddress(ethernet.mac());
-        Self { ethernet, mac, address, frame, neighbours: Vec::new(), next_ask: 0 }
+        Self { ethernet, mac, address, frame, neighbours: [None; _], oldest: 0, next_ask: 0 }
     }
 
     /// Takes one frame, if any has come, and returns the IPv4 packet in it, if there is one.
@@ -59,7 +60,7 @@ impl Link {
     /// It never waits for ARP. A packet for an unknown neighbour is lost, and a request goes in its
     /// place. The transport recovers as from any loss, or gives up when its retries run out.
     pub fn send(&mut self, to: Ipv4Addr, len: usize) {
-        if let Some(&(_, mac)) = self.neighbours.iter().find(|known| known.0 == to) {
+        if let Some(&(_, mac)) = self.neighbours.iter().flatten().find(|known| known.0 == to) {
             self.send_frame(mac, EthernetProtocol::Ipv4, len);
         } else if clock::nanos() >= self.next_ask {
             self.next_ask = clock::nanos() + ASK_INTERVAL_NANOS;
@@ -86,14 +87,14 @@ impl Link {
         else {
             return;
         };
-        let known = self.neighbours.iter().position(|known| known.0 == sender);
+        let known = self.neighbours.iter().position(|entry| entry.is_some_and(|e| e.0 == sender));
         if !mac.is_unicast() || known.is_none() && target != self.address {
             return;
         }
-        if let Some(old) = known.or(self.neighbours.is_full().then_some(0)) {
-            self.neighbours.remove(old);
+        self.neighbours[known.unwrap_or(self.oldest)] = Some((sender, mac));
+        if known.is_none() {
+            self.oldest = (self.oldest + 1) % NEIGHBOURS;
         }
-        self.neighbours.push((sender, mac)).ok();
         if operation == ArpOperation::Request && target == self.address {
             self.send_arp(ArpOperation::Reply, sender, mac);
         }
