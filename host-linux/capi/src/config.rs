@@ -1,0 +1,145 @@
+//! From C's settings and host names to the endpoint's options and addresses.
+
+use crate::abi::nfsrdma_host_result::*;
+use crate::abi::{NFSRDMA_HOST_DEFAULT_MAX_MESSAGE, NFSRDMA_HOST_NO_THREAD, nfsrdma_host_config};
+use crate::failure::{Failure, Result};
+use crate::pointers::{bytes, check, string, struct_size};
+use nfsrdma_rpc::{Binding, IpNet, Mtu, Nfs, Options, Plan, Procedure};
+use std::ffi::{CStr, OsStr, c_char};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+/// NFS's binding for NFS, and this limit on the results of any other program.
+struct AnyProgram(u32);
+
+impl Binding for AnyProgram {
+    fn plan(&self, procedure: Procedure, arguments: &[u8]) -> Plan {
+        match procedure.program {
+            Nfs::PROGRAM => Nfs.plan(procedure, arguments),
+            _ => Plan::new(self.0),
+        }
+    }
+
+    fn result(&self, procedure: Procedure, results: &[u8], nth: usize) -> Option<usize> {
+        Nfs.result(procedure, results, nth)
+    }
+}
+
+/// A binding lives for ever, so a limit is rounded up to one of these: the powers of two, and none.
+static BINDINGS: [AnyProgram; 33] = {
+    let (mut all, mut power) = ([const { AnyProgram(u32::MAX) }; 33], 0);
+    while power < 32 {
+        all[power].0 = 1 << power;
+        power += 1;
+    }
+    all
+};
+
+pub struct Settings {
+    pub options: Options,
+    pub threaded: bool,
+}
+
+impl Settings {
+    /// # Safety
+    ///
+    /// `config` is null, or readable for its `size`, and its strings are null or terminated.
+    pub unsafe fn read(config: *const nfsrdma_host_config) -> Result<Self> {
+        // SAFETY: the caller vouches for it.
+        let config = unsafe { copy(config)? };
+        // SAFETY: likewise.
+        let [allow, local, pcap] =
+            [config.allow, config.local_address, config.pcap].map(|text| unsafe { string(text) });
+        if config.flags & !NFSRDMA_HOST_NO_THREAD != 0 {
+            return Err(Failure::invalid("flags", "it has unknown bits"));
+        }
+        let limit = set(config.max_results).unwrap_or(u32::MAX);
+        let binding = BINDINGS.iter().find(|binding| binding.0 >= limit).unwrap_or(&BINDINGS[32]);
+        let mut options = Options::new(binding);
+        options.allow = allow.map(networks).transpose()?;
+        options.bind = local.map(local_address).transpose()?;
+        options.pcap = pcap.map(|path| OsStr::from_bytes(path.to_bytes()).into());
+        set_numbers(&config, &mut options)?;
+        Ok(Self { options, threaded: config.flags & NFSRDMA_HOST_NO_THREAD == 0 })
+    }
+}
+
+/// # Safety
+///
+/// `config` is null, or readable for its `size`.
+unsafe fn copy(config: *const nfsrdma_host_config) -> Result<nfsrdma_host_config> {
+    // SAFETY: every bit pattern is a valid struct, and the caller vouches for `size` bytes, which
+    // `struct_size` has shown to be aligned and enough.
+    unsafe {
+        if config.is_null() {
+            return Ok(std::mem::zeroed());
+        }
+        let whole = bytes(config.cast(), struct_size(config, "config")?, "config")?;
+        if whole[size_of::<nfsrdma_host_config>()..].iter().any(|byte| *byte != 0) {
+            let text = "config sets fields that this version of the library lacks";
+            return Err(Failure::of(NFSRDMA_HOST_ERR_SIZE, text));
+        }
+        Ok(config.read())
+    }
+}
+
+fn set(value: u32) -> Option<u32> {
+    (value != 0).then_some(value)
+}
+
+fn set_numbers(config: &nfsrdma_host_config, options: &mut Options) -> Result {
+    let short = |value: u32, field, most: u16, default: u16| match u16::try_from(value) {
+        Ok(0) => Ok(default),
+        Ok(value) if value <= most => Ok(value),
+        _ => Err(Failure::invalid(field, format_args!("at most {most}"))),
+    };
+    let time = |ms| set(ms).map(|ms| Duration::from_millis(ms.into()));
+    options.udp_port = short(config.udp_port, "udp_port", u16::MAX, options.udp_port)?;
+    options.credits = short(config.credits, "credits", 1024, options.credits)?;
+    options.back_credits = short(config.callback_credits, "callback_credits", 1024, 0)?;
+    options.max_connections =
+        set(config.max_connections).map_or(options.max_connections, |most| most as usize);
+    options.max_message = set(config.max_message).unwrap_or(NFSRDMA_HOST_DEFAULT_MAX_MESSAGE);
+    if options.max_message < 1024 {
+        return Err(Failure::invalid("max_message", "at least 1024"));
+    }
+    if let Some(bytes) = set(config.mtu) {
+        let mtu = Mtu::ALL.into_iter().find(|mtu| mtu.bytes() as u64 == bytes.into());
+        options.mtu = mtu.ok_or_else(|| Failure::invalid("mtu", "256, 512, 1024, 2048 or 4096"))?;
+    }
+    options.connect_timeout = time(config.connect_timeout_ms).unwrap_or(options.connect_timeout);
+    options.keepalive = time(config.keepalive_ms).or(options.keepalive);
+    Ok(())
+}
+
+fn networks(list: &CStr) -> Result<Vec<IpNet>> {
+    let network = |text: &str| {
+        let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        parsed.map_err(|_| Failure::invalid("allow", format!("{text:?} is no address or network")))
+    };
+    list.to_string_lossy().split(',').map(str::trim).map(network).collect()
+}
+
+fn local_address(text: &CStr) -> Result<IpAddr> {
+    let parsed = text.to_string_lossy().parse();
+    parsed.map_err(|_| Failure::invalid("local_address", format!("{text:?} is no IP address")))
+}
+
+/// The first address of a host.
+///
+/// # Safety
+///
+/// `host` is null or terminated.
+pub unsafe fn resolve(host: *const c_char, port: u16) -> Result<SocketAddr> {
+    check(host, "host")?;
+    if port == 0 {
+        return Err(Failure::invalid("port", "from 1 to 65535"));
+    }
+    // SAFETY: the caller vouches for it.
+    let host = unsafe { string(host) }.unwrap_or_default().to_string_lossy();
+    let found = (&*host, port).to_socket_addrs().and_then(|mut addresses| {
+        addresses.next().ok_or_else(|| std::io::Error::other("it has no address"))
+    });
+    found.map_err(|why| Failure::of(NFSRDMA_HOST_ERR_ADDRESS, format!("host {host:?}: {why}")))
+}

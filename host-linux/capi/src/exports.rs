@@ -1,0 +1,178 @@
+//! The functions of the C interface.
+//!
+//! They share one safety contract, which the header's preface gives: a pointer is null, misaligned,
+//! or valid for what its type and any `size` or `length` say.
+
+use crate::abi::nfsrdma_host_result::{NFSRDMA_HOST_AGAIN, NFSRDMA_HOST_OK};
+use crate::abi::*;
+use crate::config::{Settings, resolve};
+use crate::failure::{self, guard};
+use crate::handle::Handle;
+use crate::host::Host;
+use crate::pointers::{bytes, check, string, struct_size};
+use std::ffi::{c_char, c_int, c_void};
+
+/// The version of the library, in the form of `NFSRDMA_HOST_VERSION`.
+#[unsafe(no_mangle)]
+pub extern "C" fn nfsrdma_host_version() -> u32 {
+    NFSRDMA_HOST_VERSION
+}
+
+/// A short, static text for any result.
+#[unsafe(no_mangle)]
+pub extern "C" fn nfsrdma_host_strerror(result: c_int) -> *const c_char {
+    failure::name(result).as_ptr()
+}
+
+/// The full text of this thread's latest error, with the cause and any remedy, or "". It is valid
+/// until the thread's next error.
+#[unsafe(no_mangle)]
+pub extern "C" fn nfsrdma_host_last_error() -> *const c_char {
+    failure::last()
+}
+
+/// Lets the libtirpc transports set the text. The shared library does not export it.
+/// cbindgen:ignore
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_host__set_error(text: *const c_char) {
+    // SAFETY: the transports pass a terminated string.
+    failure::remember(unsafe { string(text) }.unwrap_or_default().into());
+}
+
+/// Makes a server, which accepts every allowed client. `host` is a name or a numeric address:
+/// "0.0.0.0" takes every IPv4 address, and "::" those of both families. `port` is the RDMA port,
+/// such as 20049.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_host_listen(
+    host: *const c_char,
+    port: u16,
+    config: *const nfsrdma_host_config,
+    endpoint: *mut *mut nfsrdma_host_endpoint,
+) -> nfsrdma_host_result {
+    guard(|| {
+        check(endpoint, "endpoint")?;
+        // SAFETY: the caller vouches for both.
+        let (settings, address) = unsafe { (Settings::read(config)?, resolve(host, port)?) };
+        let opened = Handle::open(Host::listen(address, &settings.options)?, settings.threaded)?;
+        // SAFETY: it was checked, and the caller vouches for the rest.
+        unsafe { endpoint.write(opened) };
+        Ok(NFSRDMA_HOST_OK)
+    })
+}
+
+/// Makes a client, and starts to connect it. It blocks only to look up a name. The event
+/// CONNECTED or ENDED follows.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_host_connect(
+    host: *const c_char,
+    port: u16,
+    config: *const nfsrdma_host_config,
+    endpoint: *mut *mut nfsrdma_host_endpoint,
+    connection: *mut nfsrdma_host_connection,
+) -> nfsrdma_host_result {
+    guard(|| {
+        check(endpoint, "endpoint")?;
+        check(connection, "connection")?;
+        // SAFETY: the caller vouches for both.
+        let (settings, address) = unsafe { (Settings::read(config)?, resolve(host, port)?) };
+        let (client, number) = Host::connect(address, settings.options)?;
+        let opened = Handle::open(client, settings.threaded)?;
+        // SAFETY: both were checked, and the caller vouches for the rest.
+        unsafe {
+            endpoint.write(opened);
+            connection.write(number);
+        }
+        Ok(NFSRDMA_HOST_OK)
+    })
+}
+
+/// Gives the endpoint's one descriptor. When it is readable, call `nfsrdma_host_next`. It covers
+/// the timers too, so poll it with no timeout. Do not read or close it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_host_fd(
+    endpoint: *mut nfsrdma_host_endpoint,
+    fd: *mut c_int,
+) -> nfsrdma_host_result {
+    guard(|| {
+        check(fd, "fd")?;
+        let descriptor = Handle::find(endpoint)?.descriptor();
+        // SAFETY: it was checked, and the caller vouches for the rest.
+        unsafe { fd.write(descriptor) };
+        Ok(NFSRDMA_HOST_OK)
+    })
+}
+
+/// Takes the next event, or returns `NFSRDMA_HOST_AGAIN`. It never blocks. The descriptor stays
+/// readable while events are left.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_host_next(
+    endpoint: *mut nfsrdma_host_endpoint,
+    event: *mut nfsrdma_host_event,
+) -> nfsrdma_host_result {
+    guard(|| {
+        // SAFETY: the caller vouches for it.
+        let size = unsafe { struct_size(event, "event")? };
+        let next = Handle::find(endpoint)?.with(|host| host.drive().map(|()| host.next()))?;
+        let Some(next) = next else { return Ok(NFSRDMA_HOST_AGAIN) };
+        // SAFETY: it is aligned, and has `size` bytes, which are enough for an event.
+        unsafe {
+            event.cast::<u8>().write_bytes(0, size);
+            event.write(nfsrdma_host_event { size, ..next });
+        }
+        Ok(NFSRDMA_HOST_OK)
+    })
+}
+
+/// Sends a whole RPC call, which is copied. One REPLY or FAILED event with its XID follows. If it
+/// returns `NFSRDMA_HOST_AGAIN`, nothing was sent: try again after the event WRITABLE. From a server
+/// it is a callback, which needs `callback_credits` at both ends and must fit in 4 KiB.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_host_call(
+    endpoint: *mut nfsrdma_host_endpoint,
+    connection: nfsrdma_host_connection,
+    message: *const c_void,
+    length: usize,
+) -> nfsrdma_host_result {
+    guard(|| {
+        // SAFETY: the caller vouches for it.
+        let message = unsafe { bytes(message.cast(), length, "message")? };
+        Handle::find(endpoint)?.with(|host| host.call(connection, message))
+    })
+}
+
+/// Sends a whole RPC reply, which is copied, to the call that has its XID. Calls can be answered
+/// in any order. It never blocks: a reply that finds no room is sent later. One that is too large
+/// fails the peer's call. If the peer has gone, the error is LOST or STALE.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_host_reply(
+    endpoint: *mut nfsrdma_host_endpoint,
+    connection: nfsrdma_host_connection,
+    message: *const c_void,
+    length: usize,
+) -> nfsrdma_host_result {
+    guard(|| {
+        // SAFETY: the caller vouches for it.
+        let message = unsafe { bytes(message.cast(), length, "message")? };
+        Handle::find(endpoint)?.with(|host| host.reply(connection, message))?;
+        Ok(NFSRDMA_HOST_OK)
+    })
+}
+
+/// Ends a connection at once, and drops what it has outstanding. No event for it follows.
+#[unsafe(no_mangle)]
+pub extern "C" fn nfsrdma_host_disconnect(
+    endpoint: *mut nfsrdma_host_endpoint,
+    connection: nfsrdma_host_connection,
+) -> nfsrdma_host_result {
+    guard(|| {
+        Handle::find(endpoint)?.with(|host| host.disconnect(connection))?;
+        Ok(NFSRDMA_HOST_OK)
+    })
+}
+
+/// Delivers the replies that it has taken, disconnects every peer, and frees the endpoint and its
+/// descriptor. It waits two seconds at most.
+#[unsafe(no_mangle)]
+pub extern "C" fn nfsrdma_host_close(endpoint: *mut nfsrdma_host_endpoint) -> nfsrdma_host_result {
+    guard(|| Handle::close(endpoint).map(|()| NFSRDMA_HOST_OK))
+}

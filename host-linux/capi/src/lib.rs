@@ -1,0 +1,15 @@
+//! The Rust half of `libnfsrdma_host`: [`nfsrdma_rpc::Endpoint`] behind a C interface.
+//!
+//! `include/nfsrdma_host.h` is generated from `abi` and `exports`, so their comments are written
+//! for C programmers. The libtirpc transports are C, in `tirpc/`, and use that header.
+
+mod abi;
+mod alarm;
+mod config;
+mod exports;
+mod failure;
+mod handle;
+mod host;
+mod keeper;
+mod pointers;
+mod report;
