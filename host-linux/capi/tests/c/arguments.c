@@ -1,0 +1,134 @@
+/* Every bad argument gets its error code and a text, and writes no output. */
+#include "check.h"
+
+#include <sys/wait.h>
+
+#define ODD(pointer) ((void *)((char *)(pointer) + 1))
+
+static const char *address;
+
+static void texts_cover_every_result(void)
+{
+    CHECK(nfsrdma_host_version() == NFSRDMA_HOST_VERSION);
+    CHECK(!*nfsrdma_host_last_error());
+    const char *unknown = nfsrdma_host_strerror(-1);
+    for (int result = 0; result <= NFSRDMA_HOST_ERR_INTERNAL; result++)
+        CHECK(strcmp(nfsrdma_host_strerror(result), unknown));
+    CHECK(!strcmp(nfsrdma_host_strerror(NFSRDMA_HOST_ERR_INTERNAL + 1), unknown));
+}
+
+static void bad_settings_are_named(void)
+{
+    nfsrdma_host_endpoint *out = NULL;
+    nfsrdma_host_connection connection = 0;
+#define LISTEN(...) nfsrdma_host_listen(address, PORT, CONFIG(__VA_ARGS__), &out)
+    FAILS(nfsrdma_host_listen(NULL, PORT, NULL, &out), NULL, "host");
+    FAILS(nfsrdma_host_listen(address, PORT, NULL, NULL), NULL, "endpoint");
+    FAILS(nfsrdma_host_listen(address, PORT, NULL, ODD(&out)), MISALIGNED, "endpoint");
+    FAILS(nfsrdma_host_listen(address, PORT, ODD(CONFIG()), &out), MISALIGNED, "config");
+    FAILS(nfsrdma_host_listen(address, 0, NULL, &out), INVALID, "port");
+    FAILS(nfsrdma_host_listen("", PORT, NULL, &out), ADDRESS, "host");
+    FAILS(LISTEN(.flags = 2), INVALID, "flags");
+    FAILS(LISTEN(.udp_port = 65536), INVALID, "udp_port");
+    FAILS(LISTEN(.credits = 1025), INVALID, "credits");
+    FAILS(LISTEN(.callback_credits = 65537), INVALID, "callback_credits");
+    FAILS(LISTEN(.max_connections = UINT32_MAX), INVALID, "max_connections");
+    FAILS(LISTEN(.max_message = 1023), INVALID, "max_message");
+    FAILS(LISTEN(.max_message = UINT32_MAX), INVALID, "max_message");
+    FAILS(LISTEN(.mtu = 1500), INVALID, "mtu");
+    FAILS(LISTEN(.keepalive_ms = UINT32_MAX), INVALID, "keepalive");
+    FAILS(LISTEN(.allow = ""), INVALID, "allow");
+    FAILS(LISTEN(.allow = "127.0.0.1,127.0.0.0/33"), INVALID, "/33");
+    FAILS(LISTEN(.pcap = "/dev/null/capture"), SYSTEM, "capture");
+    FAILS(nfsrdma_host_connect(address, PORT, NULL, &out, NULL), NULL, "connection");
+    FAILS(nfsrdma_host_connect(address, PORT, NULL, NULL, &connection), NULL, "endpoint");
+    FAILS(nfsrdma_host_connect(address, PORT, CONFIG(.local_address = "\xff"), &out, &connection),
+          INVALID, "local_address");
+    CHECK(!out && !connection);
+}
+
+static void structs_can_grow_but_not_shrink(void)
+{
+    nfsrdma_host_endpoint *server, *second;
+    struct { nfsrdma_host_config known; uint64_t later; } config = {.later = 1};
+    size_t wrong[] = {0, sizeof config.known - 1, sizeof config, SIZE_MAX};
+    for (int i = 0; i < 4; i++) {
+        config.known.size = wrong[i];
+        FAILS(nfsrdma_host_listen(address, PORT, &config.known, &server), SIZE, "config");
+    }
+    config.known.size = sizeof config;
+    config.later = 0;
+    OK(nfsrdma_host_listen(address, PORT, &config.known, &server));
+    FAILS(nfsrdma_host_listen(address, PORT, NULL, &second), IN_USE, "4791");
+
+    nfsrdma_host_event event = {.size = sizeof event - 1};
+    FAILS(nfsrdma_host_next(server, &event), SIZE, "event");
+    FAILS(nfsrdma_host_next(server, ODD(&event)), MISALIGNED, "event");
+    FAILS(nfsrdma_host_next(server, NULL), NULL, "event");
+    FAILS(nfsrdma_host_fd(server, NULL), NULL, "fd");
+    OK(nfsrdma_host_close(server));
+}
+
+static void every_function_refuses(nfsrdma_host_endpoint *endpoint, nfsrdma_host_result error)
+{
+    nfsrdma_host_event event = {.size = sizeof event};
+    int fd = -7;
+    CHECK(nfsrdma_host_fd(endpoint, &fd) == error && fd == -7);
+    CHECK(nfsrdma_host_next(endpoint, &event) == error && !event.kind);
+    CHECK(nfsrdma_host_call(endpoint, 1, "", 0) == error);
+    CHECK(nfsrdma_host_reply(endpoint, 1, "", 0) == error);
+    CHECK(nfsrdma_host_disconnect(endpoint, 1) == error);
+    CHECK(nfsrdma_host_close(endpoint) == error);
+}
+
+static void bad_handles_are_refused(void)
+{
+    nfsrdma_host_endpoint *server, *client;
+    nfsrdma_host_connection connection;
+    uint32_t call[10] = {0}, reply[6] = {0, htonl(1)};
+    OK(nfsrdma_host_listen(address, PORT, NULL, &server));
+    OK(nfsrdma_host_connect(address, PORT, NULL, &client, &connection));
+    FAILS(nfsrdma_host_call(client, connection, NULL, 0), NULL, "message");
+    FAILS(nfsrdma_host_call(client, connection, call, SIZE_MAX), INVALID, "length");
+    FAILS(nfsrdma_host_call(client, 0, call, sizeof call), STALE, "connection");
+    FAILS(nfsrdma_host_call(server, connection, call, sizeof call), STALE, "connection");
+    FAILS(nfsrdma_host_reply(client, connection, call, sizeof call), INVALID, "direction");
+    FAILS(nfsrdma_host_reply(client, connection, reply, 7), INVALID, "direction");
+    FAILS(nfsrdma_host_reply(client, connection, reply, sizeof reply), INVALID, "XID");
+    OK(nfsrdma_host_disconnect(client, connection));
+    FAILS(nfsrdma_host_disconnect(client, connection), STALE, "connection");
+    OK(nfsrdma_host_close(client));
+
+    every_function_refuses(client, NFSRDMA_HOST_ERR_STALE);
+    every_function_refuses((void *)&connection, NFSRDMA_HOST_ERR_STALE);
+    every_function_refuses(NULL, NFSRDMA_HOST_ERR_NULL);
+    every_function_refuses(ODD(server), NFSRDMA_HOST_ERR_MISALIGNED);
+    OK(nfsrdma_host_close(server));
+}
+
+static void child_can_use_only_an_endpoint_without_a_thread(uint32_t flags)
+{
+    nfsrdma_host_endpoint *server;
+    int status;
+    OK(nfsrdma_host_listen(address, PORT, CONFIG(.flags = flags), &server));
+    usleep(100000);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(nfsrdma_host_close(server));
+    CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
+    CHECK(WEXITSTATUS(status) == (flags ? NFSRDMA_HOST_OK : NFSRDMA_HOST_ERR_STALE));
+    OK(nfsrdma_host_close(server));
+}
+
+int main(int argc, char **argv)
+{
+    CHECK(argc == 2);
+    address = argv[1];
+    texts_cover_every_result();
+    bad_settings_are_named();
+    structs_can_grow_but_not_shrink();
+    bad_handles_are_refused();
+    child_can_use_only_an_endpoint_without_a_thread(0);
+    child_can_use_only_an_endpoint_without_a_thread(NFSRDMA_HOST_NO_THREAD);
+    return 0;
+}

@@ -1,0 +1,193 @@
+/* The plain interface, with both ends in one process. */
+#include "check.h"
+
+#include <signal.h>
+
+struct end {
+    nfsrdma_host_endpoint *endpoint;
+    nfsrdma_host_connection connection;
+};
+
+static const char *address;
+static uint32_t words[NFSRDMA_HOST_DEFAULT_MAX_MESSAGE / 4 + 1];
+
+static int readable(struct end end, int timeout_ms)
+{
+    struct pollfd watched = {.events = POLLIN};
+    OK(nfsrdma_host_fd(end.endpoint, &watched.fd));
+    return poll(&watched, 1, timeout_ms) == 1;
+}
+
+/* The next event, which only the descriptor may announce. */
+static nfsrdma_host_event next(struct end end)
+{
+    nfsrdma_host_event event = {.size = sizeof event};
+    nfsrdma_host_result result;
+    double start = seconds();
+    do {
+        CHECK(readable(end, 10000) && seconds() < start + 10);
+    } while ((result = nfsrdma_host_next(end.endpoint, &event)) == NFSRDMA_HOST_AGAIN);
+    OK(result);
+    return event;
+}
+
+static nfsrdma_host_event event;
+#define EXPECT(end, name, outcome) \
+    CHECK((event = next(end)).kind == NFSRDMA_HOST_EVENT_##name && event.result == NFSRDMA_HOST_##outcome)
+
+static nfsrdma_host_result call(struct end end, uint32_t xid, size_t length)
+{
+    uint32_t header[10] = {htonl(xid), 0, htonl(2), htonl(PROGRAM), htonl(3), htonl(4)};
+    memcpy(words, header, sizeof header);
+    return nfsrdma_host_call(end.endpoint, end.connection, words, length);
+}
+
+static nfsrdma_host_result reply(struct end end, uint32_t xid, uint32_t status, size_t length)
+{
+    uint32_t header[7] = {htonl(xid), htonl(1), 0, 0, 0, htonl(status), xid};
+    memcpy(words, header, sizeof header);
+    return nfsrdma_host_reply(end.endpoint, end.connection, words, length);
+}
+
+static struct end listen_with(const nfsrdma_host_config *config)
+{
+    struct end end = {0};
+    OK(nfsrdma_host_listen(address, PORT, config, &end.endpoint));
+    return end;
+}
+
+static struct end connect_with(const nfsrdma_host_config *config)
+{
+    struct end end;
+    OK(nfsrdma_host_connect(address, PORT, config, &end.endpoint, &end.connection));
+    return end;
+}
+
+/* Both are connected, and the first reply has granted the credits. */
+static void meet(struct end *server, struct end client)
+{
+    EXPECT(client, CONNECTED, OK);
+    EXPECT(*server, CONNECTED, OK);
+    server->connection = event.connection;
+    OK(call(client, 1, 40));
+    EXPECT(*server, CALL, OK);
+    CHECK(event.xid == 1 && event.program == PROGRAM && event.version == 3 && event.procedure == 4);
+    CHECK(event.length == 40 && event.header_length == 40 && event.peer->sa_family == AF_INET);
+    CHECK(call(client, 2, 40) == NFSRDMA_HOST_AGAIN);
+    OK(reply(*server, 1, 0, 24));
+    while ((event = next(client)).kind == NFSRDMA_HOST_EVENT_WRITABLE)
+        CHECK(call(client, 2, 40) == NFSRDMA_HOST_AGAIN);
+    CHECK(event.kind == NFSRDMA_HOST_EVENT_REPLY && event.xid == 1);
+    EXPECT(client, WRITABLE, OK);
+}
+
+static void calls_end_in_replies_refusals_and_failures(void)
+{
+    struct end server = listen_with(CONFIG(.callback_credits = 1, .allow = "::1, 127.0.0.0/8"));
+    struct end client = connect_with(CONFIG(.callback_credits = 1, .max_results = 100));
+    meet(&server, client);
+    CHECK(call(client, 2, sizeof words) == NFSRDMA_HOST_ERR_TOO_LARGE);
+    for (uint32_t xid = 2; xid <= 4; xid++) {
+        OK(call(client, xid, 40));
+        EXPECT(server, CALL, OK);
+    }
+    FAILS(call(client, 2, 40), INVALID, "XID");
+    OK(reply(server, 3, 3 /* PROC_UNAVAIL */, 24));
+    FAILS(reply(server, 3, 0, 24), INVALID, "XID");
+    EXPECT(client, REPLY, ERR_REFUSED);
+    CHECK(event.xid == 3 && strstr(event.text, "no such procedure"));
+    FAILS(reply(server, 2, 0, 8192), TOO_LARGE, "too large");
+    EXPECT(client, FAILED, ERR_TOO_LARGE);
+    CHECK(event.xid == 2 && !event.message);
+
+    /* A call that is cut short is answered by the library. */
+    OK(call(client, 5, 16));
+    for (int i = 0; i < 1000 && readable(server, 300); i++)
+        CHECK(nfsrdma_host_next(server.endpoint, &event) == NFSRDMA_HOST_AGAIN);
+    EXPECT(client, REPLY, ERR_REFUSED);
+    OK(call(server, 6, 40));
+    EXPECT(client, CALL, OK);
+    OK(reply(client, 6, 0, 24));
+    EXPECT(server, REPLY, OK);
+
+    OK(nfsrdma_host_disconnect(server.endpoint, server.connection));
+    EXPECT(client, FAILED, ERR_LOST);
+    CHECK(event.xid == 4);
+    EXPECT(client, ENDED, ERR_DISCONNECTED);
+    FAILS(call(client, 7, 40), STALE, "connection");
+    OK(nfsrdma_host_close(client.endpoint));
+    OK(nfsrdma_host_close(server.endpoint));
+}
+
+static void replies_wait_for_room_and_outlast_close(void)
+{
+    enum { CALLS = 16, LENGTH = 200000 };
+    /* The server has room for five such replies at a time. */
+    struct end server = listen_with(CONFIG(.max_message = LENGTH + 24));
+    struct end client = connect_with(CONFIG(.max_results = LENGTH));
+    meet(&server, client);
+    for (uint32_t xid = 0; xid < CALLS; xid++) {
+        OK(call(client, xid, 40));
+        EXPECT(server, CALL, OK);
+    }
+    for (uint32_t xid = 0; xid < CALLS; xid++)
+        OK(reply(server, xid, 0, LENGTH));
+    OK(nfsrdma_host_close(server.endpoint));
+    uint32_t seen = 0;
+    for (int i = 0; i < CALLS; i++) {
+        EXPECT(client, REPLY, OK);
+        CHECK(event.length == LENGTH && !memcmp(event.message + 24, &event.xid, 4));
+        seen |= 1u << event.xid;
+    }
+    CHECK(seen == (1u << CALLS) - 1);
+    EXPECT(client, ENDED, ERR_DISCONNECTED);
+    OK(nfsrdma_host_close(client.endpoint));
+}
+
+static void descriptor_alone_runs_the_timers(void)
+{
+    double start = seconds();
+    struct end client = connect_with(CONFIG(.flags = NFSRDMA_HOST_NO_THREAD, .connect_timeout_ms = 500));
+    EXPECT(client, ENDED, ERR_NO_ANSWER);
+    CHECK(seconds() > start + 0.4 && strstr(event.text, "no answer"));
+    OK(nfsrdma_host_close(client.endpoint));
+}
+
+static void stranger_is_rejected_and_an_idle_server_sleeps(void)
+{
+    struct end server = listen_with(CONFIG(.allow = "127.9.9.9"));
+    struct end client = connect_with(NULL);
+    EXPECT(client, ENDED, ERR_REJECTED);
+    CHECK(strstr(event.text, "not allowed"));
+    OK(nfsrdma_host_close(client.endpoint));
+    CHECK(nfsrdma_host_next(server.endpoint, &event) == NFSRDMA_HOST_AGAIN);
+    clock_t before = clock();
+    CHECK(!readable(server, 300) && clock() - before < CLOCKS_PER_SEC / 20);
+    OK(nfsrdma_host_close(server.endpoint));
+}
+
+/* If the library's thread took this signal, it would end the process. */
+static void thread_takes_no_signal(void)
+{
+    struct end server = listen_with(NULL);
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    kill(getpid(), SIGUSR1);
+    usleep(100000);
+    CHECK(sigtimedwait(&set, NULL, &(struct timespec){.tv_sec = 1}) == SIGUSR1);
+    OK(nfsrdma_host_close(server.endpoint));
+}
+
+int main(int argc, char **argv)
+{
+    CHECK(argc == 2);
+    address = argv[1];
+    calls_end_in_replies_refusals_and_failures();
+    replies_wait_for_room_and_outlast_close();
+    descriptor_alone_runs_the_timers();
+    stranger_is_rejected_and_an_idle_server_sleeps();
+    thread_takes_no_signal();
+    return 0;
+}
