@@ -1,29 +1,47 @@
 PREFIX ?= /usr/local
 CARGO ?= cargo
+WHERE := PREFIX='$(abspath $(PREFIX))' DESTDIR='$(abspath $(DESTDIR))'
 
-.PHONY: build test lint unit examples lab soak bench install
+.PHONY: build install test lint unit c firmware examples lab soak bench
+.NOTPARALLEL:
 
 build:
 	$(CARGO) build --locked --release -p nfsrdma-cli
 
+# The host library needs libtirpc's headers, pkg-config and binutils.
+install: build
+	install -D -m 755 target/release/nfsrdma '$(DESTDIR)$(PREFIX)/bin/nfsrdma'
+	$(MAKE) -C ffi-c install $(WHERE)
+	$(MAKE) -C host-linux/capi install $(WHERE)
+
 # Everything that CI runs. It needs root and Debian 12, and installs what is missing.
-test: lint unit examples lab
+test: lint unit c firmware examples lab
 
 lint:
 	scripts/need-packages shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --workspace --no-deps --lib
-	grep -rlE '^(#!/bin/bash|# shellcheck)' .ci scripts tests | xargs shellcheck -x
+	git grep -lE '^(#!/bin/bash|# shellcheck)' | xargs shellcheck -x
 
+# The core's tests run fully optimised too, since that is the code that ships.
 unit:
 	$(CARGO) test --locked --workspace
+	$(CARGO) test --locked --release -p nfsrdma-core -p nfsrdma-sim --lib --tests
 
-examples: build
+c:
+	$(MAKE) -C ffi-c test
+	$(MAKE) -C host-linux/capi test
+
+firmware:
+	$(MAKE) -C firmware test
+
+examples:
 	tests/examples
 
 lab:
 	$(CARGO) build --locked --release --workspace
+	$(MAKE) -C firmware build
 	tests/lab/run $(SCENARIOS)
 
 soak:
@@ -31,6 +49,3 @@ soak:
 
 bench: build
 	target/release/nfsrdma bench
-
-install: build
-	install -D -m 755 target/release/nfsrdma '$(DESTDIR)$(PREFIX)/bin/nfsrdma'

@@ -13,11 +13,11 @@ use std::time::Duration;
 #[repr(u8)]
 pub enum Denial {
     /// The client's address is not allowed.
-    #[error("the client's address is not allowed: add it to the server's --allow list")]
+    #[error("the client's address is not allowed: add it to the server's allow list (--allow)")]
     NotAllowed = 1,
     /// The server is at its limit of connections, or out of memory.
     #[error(
-        "the server has no room for another connection: close some, or raise its --max-connections"
+        "the server has no room for another connection: close some, or raise its limit (--max-connections)"
     )]
     Full = 2,
     /// A gateway cannot reach its upstream.

@@ -93,14 +93,14 @@ fn only_allowed_clients_get_in_and_the_log_says_who_is() {
     for (client, code) in [("127.0.8.200", 0), ("127.0.9.9", 0), ("127.0.9.8", 4)] {
         assert_eq!(run(&format!("ping {listen} --count 1 --bind {client}")).0, code);
     }
-    gateway.logs("--allow list");
+    gateway.logs("allow list (--allow)");
     assert!(gateway.log.iter().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
 
     let front = format!("{}:12049", address());
     let mut proxy =
         Daemon::start(&format!("proxy --listen {front} --server {listen} --allow 127.0.8.0/24"));
     assert_eq!(receive(&TcpStream::connect(front).unwrap()), None);
-    proxy.logs("--allow list");
+    proxy.logs("allow list (--allow)");
 }
 
 #[test]
