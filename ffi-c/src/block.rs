@@ -35,7 +35,7 @@ impl Carver {
 }
 
 fn measure<T>(lay_out: &impl Fn(&mut Carver) -> Outcome<T>) -> Outcome<Layout> {
-    let mut carver = Carver { base: None, layout: Layout::new::<u64>() };
+    let mut carver = Carver { base: None, layout: Layout::new::<[u64; 0]>() };
     lay_out(&mut carver).map(|_| carver.layout)
 }
 
@@ -61,7 +61,7 @@ pub(crate) unsafe fn carve<T>(
         return Err(NFSRDMA_TOO_SMALL.into());
     }
     span(base.as_ptr(), layout.size())?;
-    lay_out(&mut Carver { base: Some(base), layout: Layout::new::<u64>() })
+    lay_out(&mut Carver { base: Some(base), layout: Layout::new::<[u64; 0]>() })
 }
 
 /// What an opaque pointer points to. The seal is its own address mixed with its kind, so a block
