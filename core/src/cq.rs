@@ -53,6 +53,11 @@ pub struct CompletionQueue<S: Storage> {
     overflowed: bool,
 }
 
+snapshot!(CompletionQueue<S> {
+    state: users, head, len, overflow, broken, starved, armed, notified, overflowed;
+    slices: slots;
+});
+
 impl<S: Storage> Entry for CompletionQueue<S> {
     const RESOURCE: Resource = Resource::Cq;
 }

@@ -23,6 +23,10 @@
     )
 )]
 
+#[macro_use]
+#[doc(hidden)]
+pub mod snapshot;
+
 mod bytes;
 pub mod cm;
 mod completion;

@@ -27,6 +27,11 @@ pub struct ReceiveStorage<S: Storage> {
     pub sges: S::Slice<Sge>,
 }
 
+snapshot!(ReceiveStorage<S> {
+    state: ;
+    slices: slots, sges;
+});
+
 impl<S: Storage> Default for ReceiveStorage<S> {
     fn default() -> Self {
         Self { slots: Default::default(), sges: Default::default() }
@@ -60,6 +65,10 @@ pub(crate) struct ReceiveQueue<S: Storage> {
     free: u32,
     posted: u32,
 }
+
+snapshot!(ReceiveQueue<S> {
+    state: storage, first, last, free, posted;
+});
 
 impl<S: Storage> ReceiveQueue<S> {
     pub fn new(mut storage: ReceiveStorage<S>) -> Self {
@@ -149,6 +158,10 @@ pub struct SharedQueue<S: Storage> {
     pub(crate) limit: u32,
     pub(crate) limit_reached: bool,
 }
+
+snapshot!(SharedQueue<S> {
+    state: queue, pd, users, limit, limit_reached;
+});
 
 impl<S: Storage> Entry for SharedQueue<S> {
     const RESOURCE: Resource = Resource::Srq;

@@ -20,6 +20,11 @@ pub(crate) struct Shared<S: Storage> {
     pub early_resend: bool,
 }
 
+snapshot!(Shared<S> {
+    state: now, keys, cqs, srqs, mtu, window_bytes, early_resend;
+    unhashed: counters;
+});
+
 impl<S: Storage> Shared<S> {
     pub fn complete(&mut self, cq: Index, completion: &Completion) -> Result<(), Unqueued> {
         let queue = self.cqs.get_mut(cq).ok_or(Unqueued::Lost)?;

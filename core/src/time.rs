@@ -6,8 +6,15 @@ use core::time::Duration;
 
 /// A reading of the host's monotonic clock, in nanoseconds from any origin.
 // It is stored plus one, so that a timer that is not running takes no more room than one that is.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Instant(NonZeroU64);
+
+/// It is the core's only value that hashes as an `i64`, so a model check's hasher can leave it out.
+impl core::hash::Hash for Instant {
+    fn hash<H: core::hash::Hasher>(&self, hasher: &mut H) {
+        hasher.write_i64(self.as_nanos().cast_signed());
+    }
+}
 
 impl Default for Instant {
     fn default() -> Self {

@@ -49,6 +49,11 @@ pub struct Device<S: Storage> {
     turn: packets::Turn,
 }
 
+snapshot!(Device<S> {
+    state: shared, pds, qps, cm, random, udp_port, turn;
+    unhashed: icrc, management_psn;
+});
+
 /// Something that happened outside any work request. Events are never lost, but one that repeats
 /// before it is polled is reported once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

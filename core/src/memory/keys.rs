@@ -79,6 +79,10 @@ pub(crate) struct Keys<S: Storage> {
     pub table: Table<S, Grant>,
 }
 
+snapshot!(Keys<S> {
+    state: table;
+});
+
 impl<S: Storage> Keys<S> {
     pub fn register(
         &mut self,

@@ -7,6 +7,7 @@ use crate::counters::{count, tally};
 use crate::cq::Unqueued;
 use crate::memory::User;
 use crate::shared::Shared;
+use crate::snapshot::Unhashed;
 use crate::storage::Storage;
 use crate::table::{Entry, Index};
 use crate::wire::{Envelope, Header, Kind, Packet, Route, Service};
@@ -22,7 +23,7 @@ pub(crate) struct Attachments {
 }
 
 /// What both halves of a queue pair need.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(crate) struct Common {
     pub handle: Qp,
     pub service: Service,
@@ -41,7 +42,7 @@ pub(crate) struct Common {
     pub heard: bool,
     /// The completion queue that has had no room, and since when.
     pub starved: Option<(Index, Instant)>,
-    pub counters: QpCounters,
+    pub counters: Unhashed<QpCounters>,
     /// Which half is asked first for a packet. They take turns, so that neither starves.
     requests_first: bool,
     /// A bit for each [`QpEvent`] that is yet to be reported.
@@ -77,7 +78,7 @@ impl Common {
             connection: None,
             heard: false,
             starved: None,
-            counters: QpCounters::default(),
+            counters: Unhashed::default(),
             requests_first: false,
             events: 0,
         }
@@ -141,6 +142,10 @@ pub struct QueuePair<S: Storage> {
     pub(super) requester: Requester<S>,
     pub(super) responder: Responder<S>,
 }
+
+snapshot!(QueuePair<S> {
+    state: common, requester, responder;
+});
 
 impl<S: Storage> Entry for QueuePair<S> {
     const RESOURCE: Resource = Resource::Qp;
@@ -312,7 +317,7 @@ impl<S: Storage> QueuePair<S> {
             draining: self.requester.is_draining(),
             failure: self.common.failure,
             window: self.requester.window(),
-            counters: self.common.counters,
+            counters: *self.common.counters,
         }
     }
 }

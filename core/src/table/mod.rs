@@ -82,6 +82,11 @@ pub(crate) struct Table<S: Storage, T: 'static> {
     timers: u32,
 }
 
+snapshot!(Table<S, T> {
+    state: len, free, queues, timers;
+    slices: slots;
+});
+
 impl<S: Storage, T: Entry> Table<S, T> {
     pub fn new(mut slots: S::Slice<Slot<T>>) -> Self {
         let (usable, mut free) = (capacity(&slots), None);

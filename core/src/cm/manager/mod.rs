@@ -30,6 +30,10 @@ pub(crate) struct Manager<S: Storage> {
     pub guid: u64,
 }
 
+snapshot!(Manager<S> {
+    state: listeners, connections, strays, guid;
+});
+
 impl<S: Storage> Manager<S> {
     pub fn new(
         listeners: S::Slice<ListenerSlot>,

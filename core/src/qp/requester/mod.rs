@@ -59,6 +59,11 @@ pub(super) struct Requester<S: Storage> {
     draining: Option<bool>,
 }
 
+snapshot!(Requester<S> {
+    state: queue, settled, cursor, unacked, next, sent, posted, asked, fetches, max_fetches,
+        recovery, retry, window, probe, since, largest_delivered, draining;
+});
+
 fn psn(sequence: u64) -> Psn {
     Psn::new(sequence as u32)
 }

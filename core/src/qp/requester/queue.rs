@@ -58,6 +58,11 @@ pub(super) struct SendQueue<S: Storage> {
     len: usize,
 }
 
+snapshot!(SendQueue<S> {
+    state: head, len;
+    slices: slots, sges, inline;
+});
+
 impl<S: Storage> SendQueue<S> {
     pub fn new(slots: S::Slice<SendSlot>, sges: S::Slice<Sge>, inline: S::Slice<u8>) -> Self {
         Self { slots, sges, inline, head: 0, len: 0 }

@@ -44,6 +44,10 @@ pub(super) struct Inbox<S: Storage> {
     last_reported: bool,
 }
 
+snapshot!(Inbox<S> {
+    state: own, claim, finished, last_reported;
+});
+
 impl<S: Storage> Inbox<S> {
     pub fn new(storage: ReceiveStorage<S>) -> Self {
         Self { own: ReceiveQueue::new(storage), claim: None, finished: None, last_reported: false }

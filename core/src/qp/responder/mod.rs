@@ -46,6 +46,11 @@ pub(super) struct Responder<S: Storage> {
     min_rnr_timer: RnrTimer,
 }
 
+snapshot!(Responder<S> {
+    state: inbox, replay, expected, last_data, msn, incoming, answer, silent, refusal,
+        min_rnr_timer;
+});
+
 impl<S: Storage> Responder<S> {
     pub fn new(receives: ReceiveStorage<S>, replay: S::Slice<ReplaySlot>) -> Self {
         Self {

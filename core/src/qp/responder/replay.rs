@@ -41,6 +41,11 @@ pub(crate) struct Replay<S: Storage> {
     first_pending: u16,
 }
 
+snapshot!(Replay<S> {
+    state: depth, head, len, first_pending;
+    slices: slots;
+});
+
 impl<S: Storage> Replay<S> {
     pub fn new(slots: S::Slice<ReplaySlot>) -> Self {
         Self { slots, depth: 0, head: 0, len: 0, first_pending: 0 }

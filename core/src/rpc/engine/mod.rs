@@ -17,6 +17,7 @@ use super::pool::Pool;
 use super::{Channel, Config, PrivateData, Role, Span, Work};
 use crate::bytes::ring_index;
 use crate::error::require;
+use crate::snapshot::Unhashed;
 use crate::{Error, Remote};
 use core::mem::take;
 use core::ops::DerefMut;
@@ -86,8 +87,9 @@ enum Delivery {
 ///
 /// The engine has no clock. A peer that is up but never answers is for the caller to time out.
 #[derive(Clone)]
+#[cfg_attr(feature = "snapshot", derive(Hash))]
 pub struct Engine<T> {
-    config: Config,
+    config: Unhashed<Config>,
     slots: T,
     terms: Terms,
     inbound: Pool,
@@ -101,7 +103,7 @@ pub struct Engine<T> {
     loan: Loan,
     probing: bool,
     lost: bool,
-    counters: Counters,
+    counters: Unhashed<Counters>,
 }
 
 impl<T: DerefMut<Target = [Slot]>> Engine<T> {
@@ -111,7 +113,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
         require(slots.len() >= config.slots(), "slots", "fewer than the credits need")?;
         slots.fill(Slot::default());
         let mut engine = Self {
-            config: *config,
+            config: Unhashed(*config),
             slots,
             terms: Terms {
                 credits: 1,
@@ -128,7 +130,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
             loan: Loan::default(),
             probing: false,
             lost: false,
-            counters: Counters::default(),
+            counters: Unhashed::default(),
         };
         engine.negotiate(&[]);
         Ok(engine)
@@ -212,7 +214,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
 
     /// The connection's totals.
     pub fn counters(&self) -> Counters {
-        self.counters
+        *self.counters
     }
 
     fn is_server(&self) -> bool {

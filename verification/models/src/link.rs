@@ -1,0 +1,139 @@
+//! Two real devices, and the worst possible link between them.
+//!
+//! The link keeps every packet ever sent, and may deliver any of them at any time, any number of
+//! times, or never. That is every pattern of loss, duplication and reordering at once.
+
+use nfsrdma_core::qp::{self, Attributes, Capacity, QpStorage};
+use nfsrdma_core::snapshot::Snapshot;
+use nfsrdma_core::storage::{Allocate, Storage};
+use nfsrdma_core::wire::{Envelope, Ident, Route, Service, UDP_PORT};
+use nfsrdma_core::*;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+pub struct Heap;
+
+impl Storage for Heap {
+    type Slice<T: 'static> = Box<[T]>;
+}
+
+impl Allocate for Heap {
+    fn allocate<T: Default + 'static>(len: usize) -> Box<[T]> {
+        std::iter::repeat_with(T::default).take(len).collect()
+    }
+}
+
+impl Snapshot for Heap {
+    fn copy<T: Clone + 'static>(slice: &[T]) -> Box<[T]> {
+        slice.into()
+    }
+}
+
+#[derive(Clone, Hash)]
+pub struct Node {
+    pub device: Device<Heap>,
+    pub memory: Vec<u8>,
+    pub pd: Pd,
+    pub cq: Cq,
+    pub qp: Qp,
+    /// Every packet that has been sent to it.
+    inbox: BTreeSet<Arc<[u8]>>,
+    /// Its own clock.
+    now: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Weather {
+    /// This node gets the `n`th of the packets that were sent to it.
+    Deliver(usize, usize),
+    /// This node's clock jumps to its deadline.
+    Timeout(usize),
+}
+
+#[derive(Clone, Hash)]
+pub struct Link(pub [Node; 2]);
+
+fn address(node: usize) -> IpAddr {
+    [192, 0, 2, 1 + node as u8].into()
+}
+
+pub fn route(from: usize) -> Route {
+    Route::new(address(from), address(1 - from))
+}
+
+impl Link {
+    /// Each node has a queue pair in INIT, and a window of `window` packets of 256 bytes.
+    pub fn new(capacity: &Capacity, memory: usize, window: u32) -> Self {
+        Self([1, 2].map(|seed| {
+            let mut config = DeviceConfig::new([seed; 16], Mtu::M256);
+            // The link damages nothing, so a CRC would only take time.
+            (config.crc, config.early_resend, config.window_bytes) =
+                (&|_, _: &[u8]| 0, false, window * 256);
+            let mut device = Device::new(&config, DeviceStorage::allocate(&Usage::each(1)));
+            let pd = device.create_pd().unwrap();
+            let cq = device.create_cq(&mut Heap::allocate(1), Overflow::Wait).unwrap();
+            let qp = device
+                .create_qp(
+                    &qp::Config::new(Service::Rc, pd, cq),
+                    &mut QpStorage::allocate(capacity),
+                )
+                .unwrap();
+            device.modify_qp(qp, &Attributes::init(Access::REMOTE)).unwrap();
+            Node {
+                device,
+                memory: vec![0; memory],
+                pd,
+                cq,
+                qp,
+                inbox: BTreeSet::new(),
+                now: Instant::ZERO,
+            }
+        }))
+    }
+
+    pub fn weather(&self) -> impl Iterator<Item = Weather> {
+        self.0.iter().enumerate().flat_map(|(at, node)| {
+            let timeout = node.device.deadline().map(|_| Weather::Timeout(at));
+            (0..node.inbox.len()).map(move |nth| Weather::Deliver(at, nth)).chain(timeout)
+        })
+    }
+
+    pub fn apply(&mut self, weather: Weather) {
+        match weather {
+            Weather::Timeout(at) => {
+                self.0[at].now = self.0[at].device.deadline().unwrap_or_default()
+            }
+            Weather::Deliver(at, nth) => {
+                let (node, ident) =
+                    (&mut self.0[at], Ident::Known { ident: 0, dont_fragment: true });
+                let envelope =
+                    Envelope::new((address(1 - at), UDP_PORT), (address(at), UDP_PORT), ident);
+                let packet = node.inbox.iter().nth(nth).expect("the action is one of this state's");
+                node.device.receive(node.now, &mut node.memory[..], &envelope, packet).ok();
+            }
+        }
+    }
+
+    /// Lets both devices send all that they have.
+    pub fn transmit(&mut self) {
+        let mut buffer = [0; 320];
+        for from in 0..2 {
+            loop {
+                let node = &mut self.0[from];
+                let Some(sent) = node
+                    .device
+                    .transmit(node.now, &mut node.memory[..], &mut buffer, |_, _| 0)
+                    .unwrap()
+                else {
+                    break;
+                };
+                // A connection message's PSN means nothing, and would make each repeat a new packet.
+                if buffer[5..8] == [0, 0, 1] {
+                    buffer[9..12].fill(0);
+                }
+                self.0[1 - from].inbox.insert(buffer[..sent.len].into());
+            }
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Explores every state of real queue pairs, connections and RPC engines, within small bounds.
+//!
+//! `nfsrdma-models [WORD]` runs the checks whose names have that word.
+
+mod cm;
+mod credits;
+mod explore;
+mod link;
+mod reliable;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let mut run = explore::Run::new(std::env::args().nth(1).unwrap_or_default());
+    reliable::check(&mut run);
+    cm::check(&mut run);
+    credits::check(&mut run);
+    println!("models: {} passed, {} failed", run.passed, run.failed);
+    if run.failed == 0 && run.passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
