@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 CARGO ?= cargo
 WHERE := PREFIX='$(abspath $(PREFIX))' DESTDIR='$(abspath $(DESTDIR))'
 
-.PHONY: build install test lint unit c firmware examples lab soak bench
+.PHONY: build install test lint unit verify c firmware examples lab soak mutants bench
 .NOTPARALLEL:
 
 build:
@@ -15,7 +15,7 @@ install: build
 	$(MAKE) -C host-linux/capi install $(WHERE)
 
 # Everything that CI runs. It needs root and Debian 12, and installs what is missing.
-test: lint unit c firmware examples lab
+test: lint unit verify c firmware examples lab
 
 lint:
 	scripts/need-packages shellcheck
@@ -28,6 +28,9 @@ lint:
 unit:
 	$(CARGO) test --locked --workspace
 	$(CARGO) test --locked --release -p nfsrdma-core -p nfsrdma-sim --lib --tests
+
+verify:
+	$(CARGO) run --locked --release -p nfsrdma-models
 
 c:
 	$(MAKE) -C ffi-c test
@@ -46,6 +49,9 @@ lab:
 
 soak:
 	$(CARGO) run --locked --release -p nfsrdma-soak -- --count 1000000
+
+mutants:
+	verification/models/plant-faults
 
 bench: build
 	target/release/nfsrdma bench

@@ -106,9 +106,9 @@ impl Run {
         Self { wanted, last_properties: "", passed: 0, failed: 0 }
     }
 
-    /// `name` states the bound.
+    /// `name` states the bound. After one check has failed, the rest are skipped.
     pub fn check<S: System>(&mut self, name: &str, system: S) {
-        if !name.contains(&self.wanted) {
+        if !name.contains(&self.wanted) || self.failed > 0 {
             return;
         }
         if std::mem::replace(&mut self.last_properties, S::PROPERTIES) != S::PROPERTIES {
