@@ -2,10 +2,10 @@
 
 use crate::Error;
 use nfsrdma_core::wire::{Envelope, ip};
-use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
-use pcap_file::{DataLink, PcapError};
+use pcap_file::DataLink;
+use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriteError, PcapWriter};
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufWriter};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -14,30 +14,32 @@ use std::time::SystemTime;
 /// identification is a guess, and its ICRC may not check against the file.
 pub(crate) struct Capture {
     path: PathBuf,
-    file: File,
+    writer: PcapWriter<BufWriter<File>>,
     packet: Vec<u8>,
-    /// Records since the last flush.
-    pending: Option<PcapWriter<Vec<u8>>>,
-    header_written: bool,
+    /// The first failure to write, which the next flush reports.
+    failure: Option<PcapWriteError>,
 }
 
-const FILE_HEADER_LEN: usize = 24;
+/// The operating system's own words, where the library has wrapped them.
+fn describe(path: &Path, error: &PcapWriteError) -> Error {
+    let cause = std::error::Error::source(error).map_or(error.to_string(), ToString::to_string);
+    Error::Capture(path.into(), io::Error::other(cause))
+}
 
 impl Capture {
-    /// Only the owner can read the file, as it holds keys and data.
+    /// Only its owner can read a new file, as it holds keys and data.
     pub fn create(path: &Path) -> Result<Self, Error> {
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-        let file = file.map_err(|error| Error::Capture(path.into(), error))?;
-        let mut capture = Self {
-            path: path.into(),
-            file,
-            packet: Vec::new(),
-            pending: None,
-            header_written: false,
-        };
-        capture.pending = writer();
-        capture.flush()?;
-        Ok(capture)
+        let file = BufWriter::with_capacity(
+            1 << 16,
+            file.map_err(|error| Error::Capture(path.into(), error))?,
+        );
+        let header =
+            PcapHeader { datalink: DataLink::RAW, snaplen: 1 << 17, ..PcapHeader::default() };
+        let writer =
+            PcapWriter::with_header(file, header).map_err(|error| describe(path, &error))?;
+        let mut capture = Self { path: path.into(), writer, packet: Vec::new(), failure: None };
+        capture.flush().map(|()| capture)
     }
 
     pub fn record(&mut self, envelope: &Envelope, datagram: &[u8]) {
@@ -46,29 +48,18 @@ impl Capture {
         self.packet.truncate(len);
         self.packet.extend_from_slice(datagram);
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        self.pending = self.pending.take().or_else(writer);
-        if let Some(pending) = &mut self.pending {
-            // Writing to memory fails only for a packet above the snap length, and none can be.
-            let _: Result<_, PcapError> = pending.write_packet(&PcapPacket::new(
-                time,
-                self.packet.len() as u32,
-                &self.packet,
-            ));
+        if let (None, Ok(packet)) =
+            (&self.failure, PcapPacket::new(time, self.packet.len() as u32, &self.packet[..]))
+        {
+            self.failure = self.writer.write_packet(&packet).err();
         }
     }
 
-    /// Writes whole records, so that the file can be read at any time.
+    /// Writes what has been recorded, so that the file can be read while the device runs.
     pub fn flush(&mut self) -> Result<(), Error> {
-        let Some(bytes) = self.pending.take().map(PcapWriter::into_writer) else { return Ok(()) };
-        let skip =
-            if std::mem::replace(&mut self.header_written, true) { FILE_HEADER_LEN } else { 0 };
-        self.file
-            .write_all(&bytes[skip..])
-            .map_err(|error: io::Error| Error::Capture(self.path.clone(), error))
+        self.failure
+            .take()
+            .map_or_else(|| self.writer.flush(), Err)
+            .map_err(|error| describe(&self.path, &error))
     }
-}
-
-fn writer() -> Option<PcapWriter<Vec<u8>>> {
-    let header = PcapHeader { datalink: DataLink::RAW, snaplen: 1 << 17, ..PcapHeader::default() };
-    PcapWriter::with_header(Vec::new(), header).ok()
 }

@@ -54,3 +54,11 @@ fn wrong_arguments_exit_with_2_and_say_what_is_right() {
         assert!(code == 2 && error.contains(hint), "{arguments}: {error}");
     }
 }
+
+#[test]
+fn a_capture_that_cannot_be_written_is_an_error_with_its_cause() {
+    for (file, cause) in [("/dev/full", "No space left"), ("/nonexistent/file", "No such file")] {
+        let (code, _, error) = run(&format!("ping {} --pcap {file}", address()));
+        assert!(code == 1 && error.contains(file) && error.contains(cause), "{error}");
+    }
+}

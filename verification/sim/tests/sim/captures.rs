@@ -17,7 +17,7 @@ fn ip_packets(name: &str) -> Vec<Vec<u8>> {
     let path = format!("{}/../../tests/captures/{name}", env!("CARGO_MANIFEST_DIR"));
     let mut reader = PcapReader::new(std::fs::File::open(path).unwrap()).unwrap();
     std::iter::from_fn(|| {
-        reader.next_packet().map(|frame| frame.unwrap().data[ETHERNET_HEADER..].to_vec())
+        reader.next_packet().map(|frame| frame.unwrap().data()[ETHERNET_HEADER..].to_vec())
     })
     .collect()
 }
