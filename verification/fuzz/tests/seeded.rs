@@ -1,0 +1,71 @@
+//! A short run of each target on its samples, which must reach the states that matter.
+
+use nfsrdma_fuzz::{Reached, Target};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+fn reaches(name: &str, seeds: u64, states: &[&str]) {
+    let (target, mut reached) = (Target::named(name).unwrap(), Reached::default());
+    for seed in 0..seeds {
+        let run = AssertUnwindSafe(|| (target.run)(&(target.sample)(seed), &mut reached));
+        assert!(catch_unwind(run).is_ok(), "{name} fails on seed {seed}");
+    }
+    for state in states {
+        assert!(reached.count(state) >= 3, "{name} hardly reaches {state:?}: {reached:#?}");
+    }
+}
+
+#[test]
+fn parsers() {
+    let states = [
+        "envelope",
+        "packet",
+        "icrc",
+        "cm",
+        "transport header",
+        "private data",
+        "call header",
+        "reply header",
+        "nfs plan",
+        "nfs result",
+        "refused",
+    ];
+    reaches("parsers", 20_000, &states);
+}
+
+#[test]
+fn device() {
+    let states = [
+        "forgery accepted",
+        "forgery dropped",
+        "connected",
+        "send",
+        "receive",
+        "shared receive",
+        "read",
+        "atomic",
+        "bind",
+        "key invalidated",
+        "access refused",
+    ];
+    reaches("device", 1000, &states);
+}
+
+#[test]
+fn rpc() {
+    let states = [
+        "call",
+        "reply",
+        "failed call",
+        "server read chunk",
+        "server long call",
+        "server write chunk",
+        "server long reply",
+        "client read chunk",
+        "client long call",
+        "client write chunk",
+        "client long reply",
+        "stray write refused",
+        "null call afterwards",
+    ];
+    reaches("rpc", 1000, &states);
+}
