@@ -37,6 +37,8 @@ mod error;
 mod handle;
 mod memory;
 mod numbers;
+#[cfg(kani)]
+mod proofs;
 pub mod qp;
 mod random;
 mod receive_queue;

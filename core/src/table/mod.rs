@@ -59,7 +59,7 @@ impl<T> Default for Slot<T> {
 pub(crate) struct Index(NonZeroU32);
 
 impl Index {
-    fn new(position: u32) -> Self {
+    pub(crate) fn new(position: u32) -> Self {
         Self(NonZeroU32::MIN.saturating_add(position))
     }
 
