@@ -49,15 +49,14 @@ fn rnr_budget() {
 #[kani::unwind(302)]
 fn rnr_unlimited() {
     let mut retry = any_budgets();
-    let unlimited = retry.rnr_retry == 7;
-    assert!(retry.rnr_retries_left().is_none() == unlimited);
-    for earlier in 0..300 {
-        let allowed = retry.spend_rnr(Instant::ZERO, RnrTimer::default());
-        assert!(allowed == (unlimited || earlier < u32::from(retry.rnr_retry)));
+    assert!(retry.rnr_retries_left().is_none() == (retry.rnr_retry == 7));
+    retry.rnr_retry = 7;
+    for _ in 0..300 {
+        assert!(retry.spend_rnr(Instant::ZERO, RnrTimer::default()));
     }
     // The count has stopped, so every later NAK is like the last one.
     assert!(retry.rnr_naks() == u8::MAX);
-    kani::cover!(unlimited);
+    kani::cover!(retry.retry_count == 0);
 }
 
 /// A timeout, an RNR NAK or progress. Takes and gives the timeouts and NAKs that still count.

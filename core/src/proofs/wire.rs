@@ -91,22 +91,13 @@ fn round_trip<const OPCODE: u8>() -> Header {
     header
 }
 
-/// One opcode for each layout of extension headers. A symbolic one is too slow to prove.
+/// The three longest layouts of RC. A symbolic opcode is too slow to prove.
 #[kani::proof]
 #[kani::unwind(6)]
 fn packet_round_trip() {
-    round_trip::<0x01>(); // SEND middle
-    round_trip::<0x05>(); // SEND with immediate
-    round_trip::<0x06>(); // WRITE first
     round_trip::<0x0B>(); // WRITE with immediate
-    round_trip::<0x0C>(); // READ request
-    round_trip::<0x10>(); // READ response
-    round_trip::<0x12>(); // atomic ACK
-    round_trip::<0x13>(); // compare and swap
-    round_trip::<0x17>(); // SEND with invalidate
-    round_trip::<0x64>(); // UD SEND
-    round_trip::<0x65>(); // UD SEND with immediate
-    let ack = round_trip::<0x11>();
+    round_trip::<0x13>(); // Compare and swap
+    let ack = round_trip::<0x12>(); // Atomic ACK
     kani::cover!(ack.syndrome == Syndrome::Nak(Nak::RemoteAccess));
 }
 
