@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 CARGO ?= cargo
 WHERE := PREFIX='$(abspath $(PREFIX))' DESTDIR='$(abspath $(DESTDIR))'
 
-.PHONY: build install test lint unit verify c firmware examples lab soak mutants bench
+.PHONY: build install test lint unit verify c firmware examples lab soak fuzz mutants bench
 .NOTPARALLEL:
 
 build:
@@ -31,6 +31,7 @@ unit:
 
 verify:
 	$(CARGO) run --locked --release -p nfsrdma-models
+	verification/proofs/run
 
 c:
 	$(MAKE) -C ffi-c test
@@ -49,6 +50,9 @@ lab:
 
 soak:
 	$(CARGO) run --locked --release -p nfsrdma-soak -- --count 1000000
+
+fuzz:
+	verification/fuzz/run
 
 mutants:
 	verification/models/plant-faults
