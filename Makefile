@@ -34,6 +34,7 @@ verify:
 	verification/proofs/run
 
 c:
+	host-linux/abi/check
 	$(MAKE) -C ffi-c test
 	$(MAKE) -C host-linux/capi test
 
