@@ -104,6 +104,21 @@ impl<S: Storage> CompletionQueue<S> {
         completion
     }
 
+    /// Moves the completions to `slots`, and leaves the old slots there. Returns false if they
+    /// would not fit.
+    pub(crate) fn move_to(&mut self, slots: &mut S::Slice<CompletionSlot>) -> bool {
+        let len = self.len;
+        if capacity(slots) < len.max(1) {
+            return false;
+        }
+        for slot in slots.iter_mut().take(len) {
+            *slot = CompletionSlot(self.pop());
+        }
+        core::mem::swap(&mut self.slots, slots);
+        (self.head, self.len) = (0, len);
+        true
+    }
+
     /// Whether a queue pair has found it full since this was last asked.
     pub(crate) fn take_starved(&mut self) -> bool {
         take(&mut self.starved)

@@ -57,7 +57,6 @@ pub struct Exchange {
     pub(crate) min_rnr_timer: RnrTimer,
     /// Set on the passive side.
     pub(super) listener: Option<Listener>,
-    pub(super) source_port: u16,
     pub(super) transaction: u64,
     pub(super) own: Side,
     pub(super) peer: Side,
@@ -103,7 +102,6 @@ impl Exchange {
             qp: None,
             min_rnr_timer: RnrTimer::default(),
             listener,
-            source_port: 0,
             transaction: 0,
             own: Side::default(),
             peer: Side::default(),
@@ -303,12 +301,14 @@ impl Exchange {
         Info {
             state: self.state,
             target: self.target,
-            source_port: self.source_port,
+            source_port: self.target.source_port,
             service: self.service,
             qp: self.qp,
             peer: self.peer.qpn,
             peer_responder_resources: self.peer.responder_resources,
             peer_initiator_depth: self.peer.initiator_depth,
+            peer_rnr_retry: self.peer.rnr_retry,
+            peer_has_srq: self.peer.has_srq,
             private_data: &self.peer.data,
         }
     }

@@ -40,6 +40,7 @@ impl Request {
         let target = Target {
             route,
             port: self.port().ok_or(RejectReason::NO_LISTENER)?,
+            source_port: self.ip.source_port.get(),
             mtu: mtu.ok_or(RejectReason::INVALID_MTU)?,
             ack_timeout: bounded(path.ack_timeout),
             retry_count: Timed::from_bits(self.psn_and_local_timeout.byte).rest(),
@@ -155,7 +156,7 @@ impl Exchange {
             ack_timeout: Timed::pack(target.ack_timeout, 0),
             ..Path::new_zeroed()
         };
-        request.ip = IpHeader::new(local, self.source_port, remote);
+        request.ip = IpHeader::new(local, target.source_port, remote);
         request.private_data = private_data(&own.data);
         request
     }

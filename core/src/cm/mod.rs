@@ -61,6 +61,8 @@ pub struct Target {
     pub route: Route,
     /// The listener's port. These ports are the connection manager's own, not UDP's or TCP's.
     pub port: u16,
+    /// The active side's port, which only names it to the listener. 0 draws one at random.
+    pub source_port: u16,
     /// The path MTU. It is not negotiated, so it must fit every link on the way.
     pub mtu: Mtu,
     /// The queue pairs' ACK timeout.
@@ -79,6 +81,7 @@ impl Target {
         Self {
             route,
             port,
+            source_port: 0,
             mtu,
             ack_timeout: Timeout::from_bits(17),
             retry_count: 7,
@@ -215,6 +218,10 @@ pub struct Info<'a> {
     pub peer_responder_resources: u8,
     /// READs and atomics that the peer wants to have outstanding.
     pub peer_initiator_depth: u8,
+    /// How often the peer asks us to retry after its RNR NAKs.
+    pub peer_rnr_retry: u8,
+    /// Whether the peer's queue pair uses a shared receive queue.
+    pub peer_has_srq: bool,
     /// The peer's latest private data. The wire has no length, so it is zero-filled to the limit.
     pub private_data: &'a [u8],
 }

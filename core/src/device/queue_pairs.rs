@@ -71,8 +71,17 @@ impl<S: Storage> Device<S> {
 
     /// Posts a send request. On a failed queue pair it is accepted, and flushed at once.
     pub fn post_send(&mut self, qp: Qp, request: &SendRequest<'_>) -> Result<(), Error> {
+        self.post_sends(qp, [*request])
+    }
+
+    /// Posts all of the requests, or none if one is refused.
+    pub fn post_sends<'a>(
+        &mut self,
+        qp: Qp,
+        requests: impl IntoIterator<Item = SendRequest<'a>>,
+    ) -> Result<(), Error> {
         let (index, pair) = self.qps.lookup_mut(qp.0)?;
-        pair.post_send(request)?;
+        pair.post_sends(requests)?;
         self.settle(index);
         Ok(())
     }

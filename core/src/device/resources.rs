@@ -38,6 +38,15 @@ impl<S: Storage> Device<S> {
         Ok(key)
     }
 
+    /// Makes the key of a region to which no window is bound stand for `region` in `pd`, at once.
+    pub fn reregister(&mut self, key: Key, pd: Pd, region: Region) -> Result<(), Error> {
+        let pd = self.pds.resolve(pd.0)?;
+        let old = self.shared.keys.reregister(key, pd, region)?;
+        self.count_pd(old, Users::remove);
+        self.count_pd(pd, Users::add);
+        Ok(())
+    }
+
     /// Makes a memory window, whose key opens nothing until [`Operation::Bind`].
     pub fn create_window(&mut self, pd: Pd, kind: WindowType) -> Result<Key, Error> {
         let pd = self.pds.resolve(pd.0)?;
@@ -70,6 +79,15 @@ impl<S: Storage> Device<S> {
         let (index, queue) = self.shared.cqs.lookup_mut(cq.0)?;
         queue.users.require_none(Resource::Cq)?;
         Ok(self.shared.cqs.remove(index).map(|queue| queue.slots).unwrap_or_default())
+    }
+
+    /// Gives a completion queue other slots, which must hold the completions that it has. If it
+    /// succeeds, `slots` is left with the old ones.
+    pub fn resize_cq(&mut self, cq: Cq, slots: &mut S::Slice<CompletionSlot>) -> Result<(), Error> {
+        let (_, queue) = self.shared.cqs.lookup_mut(cq.0)?;
+        require(queue.move_to(slots), "slots", "too few for the completions that are queued")?;
+        self.feed_starved();
+        Ok(())
     }
 
     /// Takes the oldest completion.

@@ -90,15 +90,19 @@ impl<S: Storage> Keys<S> {
         pd: Index,
         region: Region,
     ) -> Result<Key, Error> {
-        let fits = |start: u64| start.checked_add(region.length).is_some();
-        require(fits(region.address) && fits(region.location), "length", "the range wraps")?;
-        let writable = region.access.contains(Access::LOCAL_WRITE);
-        require(
-            writable || !region.access.changes_memory_remotely(),
-            "access",
-            "remote writes and atomics need LOCAL_WRITE too",
-        )?;
+        region.check()?;
         self.add(random, pd, region, None)
+    }
+
+    /// Changes what a region's key grants, and returns its old domain.
+    pub fn reregister(&mut self, key: Key, pd: Index, region: Region) -> Result<Index, Error> {
+        region.check()?;
+        let grant = self.table.find(key.id()).and_then(|index| self.table.get_mut(index));
+        let grant = grant.filter(|grant| grant.key == key).ok_or(Error::Stale(Resource::Key))?;
+        require(grant.window.is_none(), "key", "it is a window's")?;
+        grant.windows.require_none(Resource::Key)?;
+        (grant.region, grant.valid) = (region, true);
+        Ok(core::mem::replace(&mut grant.pd, pd))
     }
 
     pub(super) fn add(

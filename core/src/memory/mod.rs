@@ -9,6 +9,7 @@ pub(crate) use keys::{Keys, User};
 pub use window::{Binding, WindowType};
 
 use crate::bytes::{put, range};
+use crate::error::{Error, require};
 
 /// The host could not reach memory that it had registered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -112,6 +113,16 @@ impl Region {
     /// A region whose addresses are its locations, and whose key cannot be invalidated.
     pub const fn new(location: u64, length: u64, access: Access) -> Self {
         Self { location, address: location, length, access, invalidatable: false }
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let fits = |start: u64| start.checked_add(self.length).is_some();
+        require(fits(self.address) && fits(self.location), "length", "the range wraps")?;
+        require(
+            self.access.contains(Access::LOCAL_WRITE) || !self.access.changes_memory_remotely(),
+            "access",
+            "remote writes and atomics need LOCAL_WRITE too",
+        )
     }
 
     /// The location of `length` bytes at `address`, if all of them are inside.

@@ -183,10 +183,13 @@ impl<S: Storage> QueuePair<S> {
         self.responder.replay_slots()
     }
 
-    pub(crate) fn post_send(&mut self, request: &SendRequest<'_>) -> Result<(), Error> {
+    pub(crate) fn post_sends<'a>(
+        &mut self,
+        requests: impl IntoIterator<Item = SendRequest<'a>>,
+    ) -> Result<(), Error> {
         match self.common.state {
             state @ (State::Reset | State::Init | State::Rtr) => Err(Error::QpState(state)),
-            _ => self.requester.post(&self.common, request),
+            _ => self.requester.post(&self.common, requests),
         }
     }
 

@@ -146,7 +146,6 @@ impl<S: Storage> Manager<S> {
         let mut exchange = Exchange::new(target, service, Some(listener), now);
         exchange.peer = peer;
         exchange.transaction = message.header.transaction.get();
-        exchange.source_port = request.ip.source_port.get();
         let index = self.insert(random, exchange).map_err(|_| RejectReason::NO_RESOURCES)?;
         self.schedule(now, index);
         Ok(())

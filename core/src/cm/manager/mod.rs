@@ -98,7 +98,9 @@ impl<S: Storage> Manager<S> {
         let mut exchange = Exchange::new(*target, service, None, now);
         (exchange.qp, exchange.own, exchange.min_rnr_timer) = (Some(qp), own, min_rnr_timer);
         exchange.transaction = random.u64();
-        exchange.source_port = random.u32() as u16 | 0xC000;
+        if target.source_port == 0 {
+            exchange.target.source_port = random.u32() as u16 | 0xC000;
+        }
         let index = self.insert(random, exchange)?;
         self.schedule(now, index);
         Ok(index)

@@ -125,13 +125,22 @@ impl<S: Storage> Requester<S> {
         self.window.size()
     }
 
-    pub fn post(&mut self, qp: &Common, request: &SendRequest<'_>) -> Result<(), Error> {
-        let suits = request.operation.suits(qp.service);
-        require(suits, "operation", "this type of queue pair does not offer it")?;
-        if let Operation::SendTo(destination, _) = &request.operation {
-            destination.route.check()?;
-        }
-        self.posted = self.queue.push(request, self.posted, qp.mtu)?;
+    /// Posts all of the requests, or none.
+    pub fn post<'a>(
+        &mut self,
+        qp: &Common,
+        requests: impl IntoIterator<Item = SendRequest<'a>>,
+    ) -> Result<(), Error> {
+        let before = self.queue.len();
+        let posted = requests.into_iter().try_fold(self.posted, |first, request| {
+            let suits = request.operation.suits(qp.service);
+            require(suits, "operation", "this type of queue pair does not offer it")?;
+            if let Operation::SendTo(destination, _) = &request.operation {
+                destination.route.check()?;
+            }
+            self.queue.push(&request, first, qp.mtu)
+        });
+        self.posted = posted.inspect_err(|_| self.queue.truncate(before))?;
         Ok(())
     }
 

@@ -152,6 +152,11 @@ impl<S: Storage> SendQueue<S> {
         }
     }
 
+    /// Takes back the requests after the first `len`.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
     pub fn pop(&mut self) {
         self.head = self.place(1);
         self.len = self.len.saturating_sub(1);

@@ -1,6 +1,7 @@
 //! The core's behaviour, on the simulated link.
 
 mod captures;
+mod changes;
 mod cm;
 mod errors;
 mod flow;
