@@ -48,6 +48,26 @@ types! {
         phys_port_cnt: u8,
     }
 
+    struct ibv_device_attr_ex {
+        orig_attr: ibv_device_attr,
+        comp_mask: u32,
+        odp_caps: [u64; 3],
+        completion_timestamp_mask: u64,
+        hca_core_clock: u64,
+        device_cap_flags_ex: u64,
+        tso_caps: [u32; 2],
+        rss_caps: [u64; 4],
+        max_wq_type_rq: u32,
+        packet_pacing_caps: [u32; 3],
+        raw_packet_caps: u32,
+        tm_caps: [u32; 5],
+        cq_mod_caps: [u16; 2],
+        max_dm_size: u64,
+        pci_atomic_caps: [u16; 3],
+        xrc_odp_caps: u32,
+        phys_port_cnt_ex: u32,
+    }
+
     struct ibv_port_attr {
         state: u32,
         max_mtu: u32,
@@ -124,6 +144,17 @@ types! {
     struct ibv_srq_init_attr {
         srq_context: *mut c_void,
         attr: ibv_srq_attr,
+    }
+
+    struct ibv_srq_init_attr_ex {
+        srq_context: *mut c_void,
+        attr: ibv_srq_attr,
+        comp_mask: u32,
+        srq_type: u32,
+        pd: *mut ibv_pd,
+        xrcd: usize,
+        cq: *mut ibv_cq,
+        tm_cap: [u32; 2],
     }
 
     struct ibv_qp_cap {

@@ -59,6 +59,9 @@ numbers! {
     IBV_MW_TYPE_2 = 2,
     IBV_SRQ_MAX_WR = 1,
     IBV_SRQ_LIMIT = 2,
+    IBV_SRQT_BASIC = 0,
+    IBV_SRQ_INIT_ATTR_TYPE = 1,
+    IBV_SRQ_INIT_ATTR_PD = 2,
 
     IBV_REREG_MR_CHANGE_TRANSLATION = 1 << 0,
     IBV_REREG_MR_CHANGE_PD = 1 << 1,

@@ -5,8 +5,8 @@ use std::ffi::{c_char, c_int, c_void};
 use libc::{pthread_cond_t, pthread_mutex_t};
 
 use crate::{
-    ibv_cq_ex, ibv_cq_init_attr_ex, ibv_mw_bind, ibv_port_attr, ibv_qp_init_attr_ex, ibv_recv_wr,
-    ibv_send_wr, ibv_wc,
+    ibv_cq_ex, ibv_cq_init_attr_ex, ibv_device_attr_ex, ibv_mw_bind, ibv_port_attr,
+    ibv_qp_init_attr_ex, ibv_recv_wr, ibv_send_wr, ibv_wc,
 };
 
 types! {
@@ -98,7 +98,9 @@ types! {
         create_cq_ex:
             Option<unsafe extern "C" fn(*mut ibv_context, *mut ibv_cq_init_attr_ex) -> *mut ibv_cq_ex>,
         r#priv: usize,
-        query_device_ex: usize,
+        query_device_ex: Option<
+            unsafe extern "C" fn(*mut ibv_context, *const c_void, *mut ibv_device_attr_ex, usize) -> c_int,
+        >,
         ibv_destroy_flow: usize,
         ABI_placeholder2: usize,
         ibv_create_flow: usize,

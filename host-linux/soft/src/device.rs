@@ -1,10 +1,11 @@
 //! The core's device, joined to a socket and a clock.
 
 use crate::capture::Capture;
+use crate::impairment::{Fate, Impairment, Lanes};
 use crate::sender::Sender;
 use crate::socket::{Inbox, Socket};
 use crate::{Error, Heap};
-use nfsrdma_core::wire::UDP_PORT;
+use nfsrdma_core::wire::{Envelope, Route, UDP_PORT};
 use nfsrdma_core::{Device, DeviceConfig, DeviceStorage, Instant, Memory, Mtu, Usage};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -36,6 +37,8 @@ pub struct Options {
     pub offload: bool,
     /// A file to record every packet in.
     pub pcap: Option<PathBuf>,
+    /// Faults to put on the link, for tests.
+    pub impairment: Impairment,
 }
 
 impl Options {
@@ -51,6 +54,7 @@ impl Options {
             socket_buffer: Self::SOCKET_BUFFER,
             offload: true,
             pcap: None,
+            impairment: Impairment::default(),
         }
     }
 }
@@ -72,6 +76,7 @@ pub struct SoftDevice {
     inbox: Inbox,
     sender: Sender,
     capture: Option<Capture>,
+    lanes: Option<Lanes>,
     epoch: std::time::Instant,
     counters: SocketCounters,
     more_to_receive: bool,
@@ -103,6 +108,7 @@ impl SoftDevice {
             inbox: Inbox::new(),
             sender: Sender::new(),
             capture: options.pcap.as_deref().map(Capture::create).transpose()?,
+            lanes: Lanes::new(&options.impairment),
             epoch: std::time::Instant::now(),
             counters: SocketCounters::default(),
             more_to_receive: false,
@@ -144,14 +150,29 @@ impl SoftDevice {
     /// Hands one batch of arrived packets to the device, without waiting.
     pub fn receive<M: Memory + ?Sized>(&mut self, memory: &mut M) -> Result<(), Error> {
         let now = self.now();
-        let more = self.socket.receive(&mut self.inbox, |envelope, packet| {
+        let mut deliver = |envelope: &Envelope, packet: &[u8]| {
             if let Some(capture) = &mut self.capture {
                 capture.record(envelope, packet);
             }
             if let Err(reason) = self.core.receive(now, memory, envelope, packet) {
                 tracing::trace!(from = %envelope.source, "dropped a packet: {reason}");
             }
-        });
+        };
+        let more = match &mut self.lanes {
+            None => self.socket.receive(&mut self.inbox, deliver),
+            Some(Lanes { inward, .. }) => {
+                while let Some((envelope, packet)) = inward.release(now) {
+                    deliver(&envelope, &packet);
+                }
+                self.socket.receive(&mut self.inbox, |envelope, packet| {
+                    let fate = inward.judge();
+                    if fate.passes {
+                        deliver(envelope, packet);
+                    }
+                    inward.hold(fate, now, envelope, packet);
+                })
+            }
+        };
         self.more_to_receive = more.map_err(|error| Error::System("receive", error))?;
         self.flush_capture();
         Ok(())
@@ -185,10 +206,23 @@ impl SoftDevice {
     fn fill<M: Memory + ?Sized>(&mut self, memory: &mut M) -> bool {
         let now = self.now();
         while let Some((room, add)) = self.sender.next(self.socket.segmentation) {
+            let mut lane = self.lanes.as_mut().map(|lanes| &mut lanes.outward);
+            if let Some((envelope, packet)) = lane.as_mut().and_then(|lane| lane.release(now)) {
+                crate::sender::add_again(room, add, envelope, &packet);
+                continue;
+            }
+            let mut fate = Fate::PASS;
+            let place = |route: &Route, len: usize| {
+                fate = lane.as_mut().map_or(Fate::PASS, |lane| lane.judge());
+                if fate.passes { add(route, len) } else { 0 }
+            };
             // The only error is too little room, and there is room for the largest packet.
-            let Ok(Some(packet)) = self.core.transmit(now, memory, room, add) else { return false };
+            let Ok(Some(sent)) = self.core.transmit(now, memory, room, place) else { return false };
+            if let Some(lane) = lane {
+                lane.hold(fate, now, &sent.envelope, &room[..sent.len]);
+            }
             if let Some(capture) = &mut self.capture {
-                capture.record(&packet.envelope, &room[..packet.len]);
+                capture.record(&sent.envelope, &room[..sent.len]);
             }
         }
         true
@@ -212,8 +246,17 @@ impl SoftDevice {
         } else if self.more_to_send {
             Some(Duration::ZERO)
         } else {
-            self.core.deadline().map(|deadline| deadline.since(self.now()))
+            let release = self.lanes.as_ref().and_then(Lanes::deadline);
+            let deadline = self.core.deadline().into_iter().chain(release).min();
+            deadline.map(|deadline| deadline.since(self.now()))
         }
+    }
+
+    /// Whether packets that the device has sent are yet to reach the kernel.
+    pub fn is_sending(&self) -> bool {
+        self.more_to_send
+            || !self.sender.is_empty()
+            || self.lanes.as_ref().is_some_and(|lanes| lanes.outward.deadline().is_some())
     }
 
     /// Sleeps until a packet arrives or [`Self::timeout`] passes, and for `limit` at most.

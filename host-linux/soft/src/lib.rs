@@ -8,6 +8,7 @@ mod baseline;
 mod capture;
 mod device;
 mod error;
+mod impairment;
 mod route;
 mod sender;
 mod socket;
@@ -15,6 +16,7 @@ mod socket;
 pub use baseline::raw_udp_rate;
 pub use device::{Options, SocketCounters, SoftDevice};
 pub use error::Error;
+pub use impairment::Impairment;
 pub use route::{Path, path_to};
 
 use nfsrdma_core::storage::{Allocate, Storage};

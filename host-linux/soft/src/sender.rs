@@ -109,6 +109,21 @@ impl Sender {
     }
 }
 
+/// Puts a finished packet into what [`Sender::next`] gave. Its ICRC depends on its new place.
+pub(crate) fn add_again(
+    room: &mut [u8],
+    add: impl FnOnce(&Route, usize) -> u16,
+    mut envelope: Envelope,
+    packet: &[u8],
+) {
+    let mut route = Route::new(envelope.source, envelope.destination);
+    route.remote_port = envelope.destination_port;
+    envelope.ident = Ident::Known { ident: add(&route, packet.len()), dont_fragment: true };
+    let room = &mut room[..packet.len()];
+    room.copy_from_slice(packet);
+    icrc::seal(&crate::crc32, &envelope, room);
+}
+
 impl Send {
     /// Only the last segment may be short.
     fn can_take(&self, route: &Route, len: usize) -> bool {
