@@ -23,6 +23,10 @@ pub enum Failure {
     System(&'static str, std::io::Error),
     #[error("{0}")]
     Damaged(String),
+    #[error("{0}")]
+    Setup(String),
+    #[error("cannot run {0:?}: {1}")]
+    Start(std::ffi::OsString, std::io::Error),
 }
 
 impl Failure {
@@ -40,6 +44,11 @@ impl Failure {
                 (5, "no_program")
             }
             Self::Damaged(_) => (6, "damaged"),
+            // As a shell has them.
+            Self::Start(_, error) if error.kind() == std::io::ErrorKind::NotFound => {
+                (127, "not_found")
+            }
+            Self::Start(..) => (126, "not_executable"),
             _ => (1, "failed"),
         }
     }

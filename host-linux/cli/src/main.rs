@@ -10,6 +10,7 @@ mod latency;
 mod output;
 mod ping;
 mod relay;
+mod run;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -38,6 +39,8 @@ enum Command {
     Ping(ping::Ping),
     /// Move data inline and through every kind of chunk, check it, and show the speed
     Bench(bench::Bench),
+    /// Run a program that uses libibverbs or librdmacm on the software device
+    Run(run::Run),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Command::Proxy(proxy) => proxy.run(),
         Command::Ping(ping) => ping.run(&output),
         Command::Bench(bench) => bench.run(&output),
+        Command::Run(run) => run.run(),
     };
     result.map_or_else(|failure| output.fail(&failure), |()| ExitCode::SUCCESS)
 }

@@ -9,6 +9,7 @@ mod capture;
 mod device;
 mod error;
 mod impairment;
+mod link;
 mod route;
 mod sender;
 mod socket;
@@ -17,6 +18,7 @@ pub use baseline::raw_udp_rate;
 pub use device::{Options, SocketCounters, SoftDevice};
 pub use error::Error;
 pub use impairment::Impairment;
+pub use link::{Link, link_of};
 pub use route::{Path, path_to};
 
 use nfsrdma_core::storage::{Allocate, Storage};

@@ -1,0 +1,153 @@
+//! `nfsrdma run`: starts a program with the preloaded library, and hands the flags down to that.
+
+use crate::failure::Failure;
+use std::ffi::OsString;
+use std::fs::File;
+use std::net::IpAddr;
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const LIBRARY: &str = "libnfsrdma_preload.so";
+/// The library reads these variables. They are no interface: the flags are.
+const PREFIX: &str = "NFSRDMA_RUN_";
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Profile {
+    /// The software device's own
+    Soft,
+    /// A Mellanox ConnectX's
+    Mlx4,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// The device's address, to reach other machines [default: a free one on loopback]
+    #[arg(long, value_name = "IP", value_parser = unicast)]
+    addr: Option<IpAddr>,
+    /// Drop this share of packets, such as 1%, in each direction
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    loss: Option<f64>,
+    /// Repeat this share of packets
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    duplicate: Option<f64>,
+    /// Let later packets overtake this share
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    reorder: Option<f64>,
+    /// Hold every packet back this long, such as 500us or 2ms, in each direction
+    #[arg(long, value_name = "TIME", value_parser = delay)]
+    delay: Option<Duration>,
+    /// Decides which packets meet those faults
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Record every packet in this file. Further processes add their ID to its name
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+    /// Whose limits and quirks the device has
+    #[arg(long, value_enum, default_value = "soft")]
+    profile: Profile,
+    /// Log why a call is refused, why work fails, and what a stalled queue pair waits for
+    #[arg(long)]
+    explain: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+fn unicast(text: &str) -> Result<IpAddr, String> {
+    let ip = text.trim().parse::<IpAddr>().map_err(|error| error.to_string())?.to_canonical();
+    let one = !ip.is_unspecified() && !ip.is_multicast();
+    one.then_some(ip).ok_or("it becomes the device's GID, so it has to be one address".into())
+}
+
+/// A bare number is refused, as 1 could mean 1% or all.
+fn share(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().strip_suffix('%').or((text == "0").then_some(text));
+    let percent = number.and_then(|number| number.trim().parse::<f64>().ok());
+    let percent = percent.filter(|percent| (0.0..=100.0).contains(percent));
+    percent.map(|percent| percent / 100.0).ok_or("give a percentage from 0% to 100%, such as 0.5%")
+}
+
+fn delay(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text.trim()).ok();
+    time.filter(|time| *time <= Duration::from_secs(10)).ok_or("give up to 10s, with a unit: 2ms")
+}
+
+/// The library is beside the command in a build directory, and under `lib` once installed.
+fn library() -> Result<PathBuf, Failure> {
+    let command = std::env::current_exe().map_err(|error| Failure::System("find itself", error))?;
+    let places = match std::env::var_os("NFSRDMA_PRELOAD") {
+        Some(named) => vec![named.into()],
+        None => ["", "../lib/nfsrdma"].map(|dir| command.with_file_name(dir).join(LIBRARY)).into(),
+    };
+    let found =
+        places.iter().find_map(|place| place.canonicalize().ok().filter(|path| path.is_file()));
+    let found = found.ok_or_else(|| {
+        Failure::Setup(format!(
+            "`run` needs {LIBRARY}, which is not at {places:?}. In nfsrdma's source, run `make \
+             install`, or `make build` and set NFSRDMA_PRELOAD to target/release/{LIBRARY}"
+        ))
+    })?;
+    if found.to_string_lossy().contains([' ', ':']) {
+        let why = "LD_PRELOAD cannot name a path that has a space or a colon";
+        return Err(Failure::Setup(format!("{why}: copy {found:?}, and set NFSRDMA_PRELOAD")));
+    }
+    Ok(found)
+}
+
+impl Run {
+    /// The program replaces this process, so signals and the exit code are its own.
+    pub fn run(self) -> Result<(), Failure> {
+        if let Some(address) = self.addr {
+            nfsrdma_soft::link_of(address).map_err(nfsrdma_rpc::Error::from)?;
+        }
+        let mut preload = library()?.into_os_string();
+        if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
+            // A sanitizer's library has to stay first.
+            preload = [others, preload].join(":".as_ref());
+        }
+        let create = |path: &PathBuf| {
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+            std::path::absolute(path)
+        };
+        let pcap = self.pcap.as_ref().map(create).transpose();
+        let pcap = pcap.map_err(|error| Failure::System("write the capture file", error))?;
+        let text = |value: &dyn ToString| OsString::from(value.to_string());
+        let settings = [
+            ("ADDR", self.addr.map(|ip| text(&ip))),
+            ("LOSS", self.loss.map(|share| text(&share))),
+            ("DUPLICATE", self.duplicate.map(|share| text(&share))),
+            ("REORDER", self.reorder.map(|share| text(&share))),
+            ("DELAY", self.delay.map(|time| text(&time.as_nanos()))),
+            ("SEED", Some(text(&self.seed))),
+            ("PCAP", pcap.map(PathBuf::into_os_string)),
+            ("MLX4", Some(text(&(self.profile == Profile::Mlx4)))),
+            ("EXPLAIN", Some(text(&self.explain))),
+        ];
+        let mut program = std::process::Command::new(&self.command[0]);
+        for (name, value) in settings {
+            match value {
+                Some(value) => program.env(format!("{PREFIX}{name}"), value),
+                None => program.env_remove(format!("{PREFIX}{name}")),
+            };
+        }
+        let error = program.args(&self.command[1..]).env("LD_PRELOAD", preload).exec();
+        Err(Failure::Start(self.command[0].clone(), error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_is_a_percentage_and_a_delay_has_a_unit() {
+        assert_eq!(["1%", " 50 % ", "0", "100%"].map(share), [0.01, 0.5, 0.0, 1.0].map(Ok));
+        assert!(
+            ["1", "0.01", "101%", "-1%", "NaN%", "%", ""].iter().all(|bad| share(bad).is_err())
+        );
+        assert_eq!(["500us", "2ms"].map(delay), [500, 2000].map(Duration::from_micros).map(Ok));
+        assert!(["2", "11s", "-1ms", ""].iter().all(|bad| delay(bad).is_err()));
+    }
+}

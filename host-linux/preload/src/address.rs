@@ -1,0 +1,109 @@
+//! The device's address, and the routes from it.
+//!
+//! Without `--addr` a process takes the first of 127.0.0.1 to 127.0.0.254 whose port 4791 is free,
+//! and the last byte is its LID.
+
+use crate::refusal::{Refusal, Result, invalid, require};
+use crate::settings::SETTINGS;
+use nfsrdma_abi::{ibv_ah_attr, ibv_gid};
+use nfsrdma_core::Mtu;
+use nfsrdma_core::wire::{Route, UDP_PORT};
+use nfsrdma_soft::{Error, Options, SoftDevice};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+
+/// What all the programs on loopback use where something has port 4791 of every address, as the
+/// kernel's Soft-RoCE does.
+const SPARE_PORT: u16 = 4792;
+/// Entries 0 and 1 are both the address, as scripts written for Soft-RoCE ask for entry 1.
+pub const GIDS: u32 = 2;
+pub const GID_TABLE: u32 = 4;
+
+#[derive(Clone, Copy)]
+pub struct Address {
+    pub ip: IpAddr,
+    port: u16,
+    pub mtu: Mtu,
+    pub interface: u32,
+}
+
+pub fn loopbacks() -> impl Iterator<Item = IpAddr> {
+    (1..=254).map(|last| Ipv4Addr::new(127, 0, 0, last).into())
+}
+
+pub fn gid(ip: IpAddr) -> ibv_gid {
+    let ip = match ip {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped(),
+        IpAddr::V6(v6) => v6,
+    };
+    ibv_gid { raw: ip.octets() }
+}
+
+/// Opens the device at the address that the rule gives.
+pub fn open(mut options: Options) -> Result<(SoftDevice, Address)> {
+    let places: Vec<_> = match SETTINGS.address {
+        Some(ip) => vec![(ip, UDP_PORT)],
+        None => [UDP_PORT, SPARE_PORT]
+            .map(|port| loopbacks().map(move |ip| (ip, port)))
+            .into_iter()
+            .flatten()
+            .collect(),
+    };
+    let setup = |errno, error: Error| Refusal::Setup(errno, error.to_string());
+    let link = nfsrdma_soft::link_of(places[0].0).map_err(|error| setup(libc::ENODEV, error))?;
+    options.mtu = link.mtu;
+    for &(ip, port) in &places {
+        (options.address, options.port) = (ip, port);
+        match SoftDevice::open(&options) {
+            Ok(device) => {
+                return Ok((device, Address { ip, port, mtu: link.mtu, interface: link.index }));
+            }
+            Err(Error::PortTaken(_)) => {}
+            Err(error) => return Err(setup(libc::ENODEV, error)),
+        }
+    }
+    Err(setup(libc::EADDRINUSE, Error::PortTaken(places[0].into())))
+}
+
+impl Address {
+    /// Programs that are given no GID index exchange LIDs, so on loopback those work too.
+    pub fn lid(&self) -> u16 {
+        (1..).zip(loopbacks()).find(|(_, ip)| *ip == self.ip).map_or(0, |(lid, _)| lid)
+    }
+
+    /// Whether `ip` stands for this device. On loopback, any address of the machine does.
+    pub fn answers_to(&self, ip: IpAddr) -> bool {
+        let is_local = || !ip.is_multicast() && UdpSocket::bind((ip, 0)).is_ok();
+        ip == self.ip || self.ip.is_loopback() && (ip.is_loopback() || is_local())
+    }
+
+    /// The route to another program's device, or to this one.
+    pub fn route(&self, remote: IpAddr) -> Result<Route> {
+        if self.ip.is_loopback() && !remote.is_loopback() || self.ip.is_ipv4() != remote.is_ipv4() {
+            let why = format!(
+                "the device is at {}, which cannot reach {remote}: start the program with \
+                 `nfsrdma run --addr IP`, and the address that `ip route get {remote}` shows as src",
+                self.ip
+            );
+            return Err(Refusal::Setup(libc::ENETUNREACH, why));
+        }
+        let mut route = Route::new(self.ip, remote);
+        route.remote_port = self.port;
+        Ok(route)
+    }
+
+    /// The route that an address vector names.
+    pub fn vector(&self, attr: &ibv_ah_attr) -> Result<Route> {
+        require(attr.port_num == 1, "ah_attr.port_num: only port 1 exists")?;
+        if attr.is_global == 0 {
+            let peer = (1..).zip(loopbacks()).find(|(lid, _)| *lid == attr.dlid && self.lid() != 0);
+            let why = "ah_attr.is_global is 0, but RoCE needs a GID: give the program index 0";
+            return self.route(peer.ok_or(invalid(why))?.1);
+        }
+        require(u32::from(attr.grh.sgid_index) < GIDS, "ah_attr.grh.sgid_index: no such GID")?;
+        // SAFETY: both members of the union are 16 plain bytes.
+        let remote = Ipv6Addr::from(unsafe { attr.grh.dgid.raw }).to_canonical();
+        let unicast = !remote.is_unspecified() && !remote.is_multicast();
+        require(unicast, "ah_attr.grh.dgid is zero or multicast")?;
+        self.route(remote)
+    }
+}

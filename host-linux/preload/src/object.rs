@@ -1,0 +1,85 @@
+//! The objects that the program holds pointers to.
+
+use nfsrdma_abi::ibv_context;
+use nfsrdma_core::{Cq, Pd, Qp, Srq};
+use std::any::Any;
+use std::cell::UnsafeCell;
+use std::ptr::NonNull;
+
+/// What an object stands for. A context's objects can be destroyed in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Name {
+    Qp(Qp),
+    Window(u32),
+    Region(u32),
+    Srq(Srq),
+    Cq(Cq),
+    Pd(Pd),
+    /// Something that the core knows nothing of, by a serial number.
+    Other(u64),
+}
+
+/// rdma-core's struct, which the program reads and writes, and our own part behind it.
+#[repr(C)]
+pub struct Object<Raw, Own> {
+    raw: UnsafeCell<Raw>,
+    pub name: Name,
+    pub context: *mut ibv_context,
+    pub own: Own,
+}
+
+impl<Raw, Own> Object<Raw, Own> {
+    pub fn new(name: Name, context: *mut ibv_context, raw: Raw, own: Own) -> Self {
+        Self { raw: UnsafeCell::new(raw), name, context, own }
+    }
+
+    /// The pointer that the program has.
+    pub fn raw<T>(&self) -> *mut T {
+        std::ptr::from_ref(self).cast_mut().cast()
+    }
+
+    pub fn fields(&self) -> *mut Raw {
+        self.raw.get()
+    }
+
+    pub fn address(&self) -> usize {
+        std::ptr::from_ref(self).expose_provenance()
+    }
+
+    /// # Safety
+    ///
+    /// `pointer` is null, or one that [`Self::raw`] gave and whose object lives for `'a`.
+    pub unsafe fn behind<'a, T>(pointer: *mut T) -> Option<&'a Self> {
+        // SAFETY: the caller's promise.
+        unsafe { pointer.cast::<Self>().as_ref() }
+    }
+}
+
+/// Owns an allocation that the program points into, which a `Box` may not.
+pub struct Lent(NonNull<dyn Any>);
+
+// SAFETY: verbs lets any thread use and destroy an object. What ours change is behind a lock.
+unsafe impl Send for Lent {}
+
+impl Lent {
+    pub fn new<T: Any>(value: T) -> (Self, *mut T) {
+        let pointer = NonNull::from(Box::leak(Box::new(value)));
+        (Self(pointer), pointer.as_ptr())
+    }
+
+    pub fn address(&self) -> usize {
+        self.0.as_ptr().expose_provenance()
+    }
+
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        // SAFETY: it lives until this is dropped, and all that changes in it is in cells.
+        unsafe { self.0.as_ref() }.downcast_ref()
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        // SAFETY: it came from a box, and the program has given it up.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}

@@ -1,0 +1,47 @@
+//! The flags of `nfsrdma run`, which hands them down in the environment.
+
+use crate::profile::{MLX4, Profile, SOFT};
+use nfsrdma_soft::Impairment;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+pub struct Settings {
+    pub address: Option<IpAddr>,
+    pub impairment: Impairment,
+    pub pcap: Option<PathBuf>,
+    pub profile: &'static Profile,
+    pub explain: bool,
+    /// A variable that could not be read. No device opens then.
+    pub fault: Option<String>,
+}
+
+pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
+    let mut fault = None;
+    let mut impairment = Impairment::default();
+    impairment.loss = read("LOSS", &mut fault).unwrap_or(0.0);
+    impairment.duplicate = read("DUPLICATE", &mut fault).unwrap_or(0.0);
+    impairment.reorder = read("REORDER", &mut fault).unwrap_or(0.0);
+    impairment.delay = Duration::from_nanos(read("DELAY", &mut fault).unwrap_or(0));
+    impairment.seed = read("SEED", &mut fault).unwrap_or(0);
+    Settings {
+        address: read("ADDR", &mut fault).as_ref().map(IpAddr::to_canonical),
+        impairment,
+        pcap: std::env::var_os("NFSRDMA_RUN_PCAP").map(PathBuf::from),
+        profile: if read("MLX4", &mut fault) == Some(true) { &MLX4 } else { &SOFT },
+        explain: read("EXPLAIN", &mut fault) == Some(true),
+        fault,
+    }
+});
+
+fn read<T: FromStr>(name: &str, fault: &mut Option<String>) -> Option<T> {
+    let name = format!("NFSRDMA_RUN_{name}");
+    let text = std::env::var_os(&name)?;
+    let value = text.to_str().and_then(|text| text.parse().ok());
+    if value.is_none() {
+        *fault = Some(format!("{name} is {text:?}, which `nfsrdma run` does not write: unset it"));
+    }
+    value
+}

@@ -1,0 +1,70 @@
+//! Address handles.
+
+use super::destroy;
+use super::memory::Pd;
+use crate::address::gid;
+use crate::entry::{Out, minus_one, pointer};
+use crate::object::Object;
+use crate::process::with;
+use crate::refusal::{Result, given, require};
+use nfsrdma_abi::*;
+use nfsrdma_core::wire::Route;
+use std::ffi::c_int;
+
+pub type Ah = Object<ibv_ah, Route>;
+
+fn create(pd: Option<&Pd>, attr: &ibv_ah_attr) -> Result<*mut ibv_ah> {
+    let pd = given(pd, "pd")?;
+    with(|host| {
+        let (route, name) = (host.address.vector(attr)?, host.other_name());
+        let raw = ibv_ah { context: pd.context, pd: pd.raw(), handle: 0 };
+        Ok(host.lend(Ah::new(name, pd.context, raw, route)))
+    })
+}
+
+/// The way back to a datagram's sender. Its 40 bytes are an IPv6 header, or end in an IPv4 one.
+fn reverse(wc: Option<&ibv_wc>, grh: Option<&[u8; 40]>, port_num: u8) -> Result<ibv_ah_attr> {
+    require(given(wc, "wc")?.wc_flags & IBV_WC_GRH != 0, "wc is not a datagram's")?;
+    let grh = given(grh, "grh")?;
+    let dgid = match grh[0] >> 4 {
+        6 => ibv_gid { raw: std::array::from_fn(|at| grh[8 + at]) },
+        _ => gid([grh[32], grh[33], grh[34], grh[35]].into()),
+    };
+    let grh = ibv_global_route { dgid, hop_limit: 255, ..Default::default() };
+    Ok(ibv_ah_attr { grh, is_global: 1, port_num, ..Default::default() })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_create_ah(pd: Option<&Pd>, attr: Option<&ibv_ah_attr>) -> *mut ibv_ah {
+    pointer("ibv_create_ah", || create(pd, given(attr, "attr")?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_init_ah_from_wc(
+    _: *mut ibv_context,
+    port: u8,
+    wc: Option<&ibv_wc>,
+    grh: Option<&[u8; 40]>,
+    out: Out<ibv_ah_attr>,
+) -> c_int {
+    minus_one("ibv_init_ah_from_wc", || {
+        given(out, "ah_attr")?.write(reverse(wc, grh, port)?);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_create_ah_from_wc(
+    pd: Option<&Pd>,
+    wc: Option<&ibv_wc>,
+    grh: Option<&[u8; 40]>,
+    port: u8,
+) -> *mut ibv_ah {
+    pointer("ibv_create_ah_from_wc", || create(pd, &reverse(wc, grh, port)?))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ibv_destroy_ah(ah: *mut Ah) -> c_int {
+    // SAFETY: the caller's contract.
+    unsafe { destroy("ibv_destroy_ah", ah) }
+}

@@ -1,0 +1,169 @@
+//! Protection domains, memory regions and windows.
+
+use super::destroy;
+use crate::entry::{minus_one, pointer};
+use crate::host::Host;
+use crate::memory::touch;
+use crate::object::{Name, Object};
+use crate::process::with;
+use crate::refusal::{Result, given, invalid, require, support};
+use nfsrdma_abi::*;
+use nfsrdma_core::{Access, Key, Region, WindowType};
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+
+pub type Pd = Object<ibv_pd, nfsrdma_core::Pd>;
+pub type Mr = Object<ibv_mr, Registration>;
+pub type Mw = Object<ibv_mw, (Key, WindowType)>;
+
+pub struct Registration {
+    pub key: Key,
+    terms: Cell<(nfsrdma_core::Pd, Region)>,
+}
+
+pub fn alloc_pd(host: &mut Host, context: *mut ibv_context) -> Result<*mut ibv_pd> {
+    host.mail.fd(context.addr())?;
+    let pd = host.core().create_pd()?;
+    let raw = ibv_pd { context, handle: pd.to_bits() as u32 };
+    Ok(host.lend(Pd::new(Name::Pd(pd), context, raw, pd)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
+    pointer("ibv_alloc_pd", || with(|host| alloc_pd(host, context)))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ibv_dealloc_pd(pd: *mut Pd) -> c_int {
+    // SAFETY: the caller's contract.
+    unsafe { destroy("ibv_dealloc_pd", pd) }
+}
+
+pub fn access(flags: u32) -> Result<Access> {
+    let flags = flags & !(IBV_ACCESS_OPTIONAL_RANGE | IBV_ACCESS_HUGETLB);
+    support(flags & IBV_ACCESS_ON_DEMAND == 0, "access: there is no on-demand paging")?;
+    support(flags & IBV_ACCESS_ZERO_BASED == 0, "access: only a new region can be zero-based")?;
+    let known = u8::try_from(flags).ok().and_then(Access::from_bits);
+    known.ok_or(invalid("access has an unknown flag"))
+}
+
+fn reachable(region: Region) -> Result<Region> {
+    let writable = region.access.contains(Access::LOCAL_WRITE);
+    touch(region.location as *mut c_void, region.length as usize, writable).map(|()| region)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_reg_mr_iova2(
+    pd: Option<&Pd>,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    flags: u32,
+) -> *mut ibv_mr {
+    pointer("ibv_reg_mr", || {
+        let (pd, access) = (given(pd, "pd")?, access(flags & !IBV_ACCESS_ZERO_BASED)?);
+        let mut region = reachable(Region::new(addr as u64, length as u64, access))?;
+        region.address = if flags & IBV_ACCESS_ZERO_BASED == 0 { iova } else { 0 };
+        with(|host| {
+            let (key @ Key(bits), context) = (host.core().register(pd.own, region)?, pd.context);
+            let raw = ibv_mr {
+                context,
+                pd: pd.raw(),
+                addr,
+                length,
+                handle: bits,
+                lkey: bits,
+                rkey: bits,
+            };
+            let own = Registration { key, terms: Cell::new((pd.own, region)) };
+            Ok(host.lend(Mr::new(Name::Region(bits), context, raw, own)))
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_reg_mr_iova(
+    pd: Option<&Pd>,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    flags: u32,
+) -> *mut ibv_mr {
+    ibv_reg_mr_iova2(pd, addr, length, iova, flags)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_reg_mr(
+    pd: Option<&Pd>,
+    addr: *mut c_void,
+    length: usize,
+    flags: u32,
+) -> *mut ibv_mr {
+    ibv_reg_mr_iova2(pd, addr, length, addr as u64, flags)
+}
+
+/// The keys stay. -1 is `IBV_REREG_MR_ERR_INPUT`, which says that the region is as it was.
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_rereg_mr(
+    mr: Option<&Mr>,
+    changes: u32,
+    pd: Option<&Pd>,
+    addr: *mut c_void,
+    length: usize,
+    flags: u32,
+) -> c_int {
+    minus_one("ibv_rereg_mr", || {
+        let mr = given(mr, "mr")?;
+        require((1..=7).contains(&changes), "flags names no change, or an unknown one")?;
+        let pd = (changes & IBV_REREG_MR_CHANGE_PD != 0).then(|| given(pd, "pd")).transpose()?;
+        with(|host| {
+            let (mut domain, mut region) = mr.own.terms.get();
+            if changes & IBV_REREG_MR_CHANGE_TRANSLATION != 0 {
+                region = Region::new(addr as u64, length as u64, region.access);
+            }
+            if changes & IBV_REREG_MR_CHANGE_ACCESS != 0 {
+                region.access = access(flags)?;
+            }
+            domain = pd.map_or(domain, |pd| pd.own);
+            host.core().reregister(mr.own.key, domain, reachable(region)?)?;
+            mr.own.terms.set((domain, region));
+            // SAFETY: by the caller's contract, nothing else uses the region during this call.
+            let raw = unsafe { &mut *mr.fields() };
+            (raw.addr, raw.length) = (region.location as *mut c_void, region.length as usize);
+            raw.pd = pd.map_or(raw.pd, Pd::raw);
+            Ok(())
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
+    // SAFETY: the caller's contract.
+    unsafe { destroy("ibv_dereg_mr", mr) }
+}
+
+pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
+    pointer("ibv_alloc_mw", || {
+        // SAFETY: the caller's contract.
+        let pd = given(unsafe { Pd::behind(pd) }, "pd")?;
+        let kind =
+            [WindowType::One, WindowType::Two].into_iter().find(|kind| *kind as u32 == r#type);
+        let kind = kind.ok_or(invalid("type is neither 1 nor 2"))?;
+        with(|host| {
+            let (key, context) = (host.core().create_window(pd.own, kind)?, pd.context);
+            let raw = ibv_mw { context, pd: pd.raw(), rkey: key.0, handle: key.0, r#type };
+            Ok(host.lend(Mw::new(Name::Window(key.0), context, raw, (key, kind))))
+        })
+    })
+}
+
+pub unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
+    // SAFETY: the caller's contract.
+    unsafe { destroy("ibv_dealloc_mw", mw.cast::<Mw>()) }
+}
+
+/// No: within a packet, only the last byte is sure to land after the others.
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_query_qp_data_in_order(_: *mut ibv_qp, _: u32, _: u32) -> c_int {
+    0
+}

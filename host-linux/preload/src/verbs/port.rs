@@ -1,0 +1,158 @@
+//! The one port, and its GIDs and P_Key.
+
+use super::device::write_sized;
+use crate::address::{Address, GID_TABLE, GIDS, gid};
+use crate::entry::{Out, answer, errno, minus_one};
+use crate::process;
+use crate::refusal::{Refusal, Result, at_most, given, require};
+use nfsrdma_abi::*;
+use std::ffi::c_int;
+
+const DEFAULT_PKEY: u16 = 0xFFFF;
+
+fn port(number: impl Into<u32>) -> Result<Address> {
+    require(number.into() == 1, "port_num: only port 1 exists")?;
+    Ok(process::device()?.lock().device.address)
+}
+
+pub unsafe extern "C" fn query_port(
+    _: *mut ibv_context,
+    number: u8,
+    out: *mut ibv_port_attr,
+    size: usize,
+) -> c_int {
+    errno("ibv_query_port", || {
+        require(!out.is_null(), "port_attr is NULL")?;
+        let address = port(number)?;
+        let attributes = ibv_port_attr {
+            state: IBV_PORT_ACTIVE,
+            max_mtu: IBV_MTU_4096,
+            active_mtu: address.mtu as u32,
+            gid_tbl_len: GID_TABLE as c_int,
+            port_cap_flags: IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+            max_msg_sz: nfsrdma_core::MAX_MESSAGE,
+            pkey_tbl_len: 1,
+            lid: address.lid(),
+            max_vl_num: 1,
+            // One lane of 25 Gb/s, and the link is up.
+            active_width: 1,
+            active_speed: 32,
+            phys_state: 5,
+            link_layer: IBV_LINK_LAYER_ETHERNET as u8,
+            flags: IBV_QPF_GRH_REQUIRED as u8,
+            ..Default::default()
+        };
+        // SAFETY: the caller's contract.
+        unsafe { write_sized(attributes, out, size) };
+        Ok(())
+    })
+}
+
+/// The export knows the struct as it was before its last field.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ibv_query_port(
+    context: *mut ibv_context,
+    number: u8,
+    out: *mut ibv_port_attr,
+) -> c_int {
+    let size = std::mem::offset_of!(ibv_port_attr, port_cap_flags2);
+    // SAFETY: the caller's contract.
+    unsafe { query_port(context, number, out, size) }
+}
+
+/// An entry of the GID table, or `None` if it is empty.
+fn entry(number: impl Into<u32>, index: impl TryInto<u32>) -> Result<Option<ibv_gid_entry>> {
+    let (address, gid_index) = (port(number)?, at_most(index, GID_TABLE - 1, "the GID index")?);
+    Ok((gid_index < GIDS).then(|| ibv_gid_entry {
+        gid: gid(address.ip),
+        gid_index,
+        port_num: 1,
+        gid_type: IBV_GID_TYPE_ROCE_V2,
+        ndev_ifindex: address.interface,
+    }))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_query_gid(
+    _: *mut ibv_context,
+    number: u8,
+    index: c_int,
+    out: Out<ibv_gid>,
+) -> c_int {
+    minus_one("ibv_query_gid", || {
+        given(out, "gid")?.write(entry(number, index)?.unwrap_or_default().gid);
+        Ok(())
+    })
+}
+
+/// A private call that `ibv_devinfo` and pyverbs use. For it, 1 is RoCEv2.
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_query_gid_type(
+    _: *mut ibv_context,
+    number: u8,
+    index: u32,
+    out: Out<u32>,
+) -> c_int {
+    minus_one("ibv_query_gid_type", || {
+        given(out, "type")?.write(entry(number, index)?.is_some().into());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn _ibv_query_gid_ex(
+    _: *mut ibv_context,
+    number: u32,
+    index: u32,
+    out: Out<ibv_gid_entry>,
+    flags: u32,
+    size: usize,
+) -> c_int {
+    errno("ibv_query_gid_ex", || {
+        require(flags == 0 && size >= size_of::<ibv_gid_entry>(), "flags must be 0")?;
+        given(out, "entry")?.write(entry(number, index)?.ok_or(Refusal::Nothing(libc::ENODATA))?);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn _ibv_query_gid_table(
+    _: *mut ibv_context,
+    out: *mut ibv_gid_entry,
+    room: usize,
+    flags: u32,
+    size: usize,
+) -> isize {
+    let filled = answer("ibv_query_gid_table", || {
+        require(flags == 0, "flags must be 0")?;
+        require(room >= GIDS as usize && !out.is_null(), "max_entries is too few")?;
+        for index in 0..GIDS as usize {
+            let entry = entry(1u8, index)?.unwrap_or_default();
+            // SAFETY: by the caller's contract there are `room` entries of `size` bytes.
+            unsafe { write_sized(entry, out.byte_add(index * size), size) };
+        }
+        Ok(GIDS as isize)
+    });
+    filled.unwrap_or_else(|errno| -errno as isize)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_query_pkey(
+    _: *mut ibv_context,
+    number: u8,
+    index: c_int,
+    out: Out<u16>,
+) -> c_int {
+    minus_one("ibv_query_pkey", || {
+        port(number).and(at_most(index, 0, "the P_Key index"))?;
+        given(out, "pkey")?.write(DEFAULT_PKEY);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_get_pkey_index(_: *mut ibv_context, number: u8, pkey: u16) -> c_int {
+    minus_one("ibv_get_pkey_index", || {
+        port(number).and(require(pkey == DEFAULT_PKEY, "pkey: only 0xffff exists"))
+    })
+}

@@ -1,0 +1,41 @@
+//! Asks the kernel about the interface that has an address.
+
+use crate::Error;
+use nfsrdma_core::Mtu;
+use std::io;
+use std::net::{IpAddr, UdpSocket};
+use std::os::fd::AsRawFd;
+
+/// A network interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Link {
+    /// Its index.
+    pub index: u32,
+    /// The largest path MTU that fits it.
+    pub mtu: Mtu,
+}
+
+/// The interface that has the address `local`.
+pub fn link_of(local: IpAddr) -> Result<Link, Error> {
+    let system = |error| Error::System("list the network interfaces", error);
+    let has_it = |own: IpAddr| own == local || own.is_loopback() && local.is_loopback();
+    let mut interfaces = if_addrs::get_if_addrs().map_err(system)?.into_iter();
+    let interface =
+        interfaces.find(|interface| has_it(interface.ip())).ok_or(Error::NotLocal(local))?;
+    let socket =
+        UdpSocket::bind((local, 0)).map_err(|error| Error::binding((local, 0).into(), error))?;
+    // SAFETY: an `ifreq` is plain bytes. The call reads its name, and fills in the member read.
+    let bytes = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        for (to, from) in request.ifr_name.iter_mut().zip(interface.name.bytes()) {
+            *to = from as _;
+        }
+        if libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFMTU as _, &mut request) != 0 {
+            return Err(system(io::Error::last_os_error()));
+        }
+        request.ifr_ifru.ifru_mtu as u32
+    };
+    let mtu = Mtu::for_link(bytes).ok_or(Error::LinkTooSmall(local, bytes))?;
+    Ok(Link { index: interface.index.unwrap_or(0), mtu })
+}
