@@ -3,7 +3,7 @@
 use crate::bytes::ring_index;
 use crate::storage::{Storage, capacity};
 use crate::table::{Entry, Users};
-use crate::{Completion, Cq, Event, Resource, Status};
+use crate::{Completion, Cq, Event, Qp, Resource, Status};
 use core::mem::take;
 
 /// Room for one entry of a completion queue.
@@ -102,6 +102,17 @@ impl<S: Storage> CompletionQueue<S> {
         let completion = self.slots.get_mut(self.head)?.0.take();
         self.head = ring_index(self.head, 1, capacity(&self.slots));
         completion
+    }
+
+    /// Removes a queue pair's completions, and keeps the others in order.
+    pub(crate) fn discard(&mut self, qp: Qp) {
+        for _ in 0..self.len {
+            let kept = self.pop().filter(|completion| completion.qp != qp);
+            let end = ring_index(self.head, self.len, capacity(&self.slots));
+            if let Some(slot) = self.slots.get_mut(end).filter(|_| kept.is_some()) {
+                (*slot, self.len) = (CompletionSlot(kept), self.len.wrapping_add(1));
+            }
+        }
     }
 
     /// Moves the completions to `slots`, and leaves the old slots there. Returns false if they

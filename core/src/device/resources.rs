@@ -90,6 +90,14 @@ impl<S: Storage> Device<S> {
         Ok(())
     }
 
+    /// Removes the completions of a queue pair that are yet to be polled. Cards do so when it is
+    /// reset or destroyed; this device only when asked.
+    pub fn discard_completions(&mut self, cq: Cq, qp: Qp) -> Result<(), Error> {
+        self.shared.cqs.lookup_mut(cq.0)?.1.discard(qp);
+        self.feed_starved();
+        Ok(())
+    }
+
     /// Takes the oldest completion.
     pub fn poll_cq(&mut self, cq: Cq) -> Result<Option<Completion>, Error> {
         let (_, queue) = self.shared.cqs.lookup_mut(cq.0)?;

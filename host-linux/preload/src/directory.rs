@@ -4,7 +4,7 @@
 //! find its server. So a bound port is a name in the abstract namespace of Unix sockets. That is
 //! private to the network namespace, needs no file, and ends with its process.
 
-use crate::address::{Address, loopbacks};
+use crate::address::loopbacks;
 use crate::refusal::{Refusal, Result};
 use crate::settings::SETTINGS;
 use std::io;
@@ -19,9 +19,10 @@ pub struct Claim {
     names: Vec<UnixDatagram>,
 }
 
-fn name(port: u16, owner: Option<IpAddr>) -> io::Result<SocketAddr> {
-    let owner = owner.map_or("*".into(), |ip| ip.to_string());
-    SocketAddr::from_abstract_name(format!("nfsrdma/{port}/{owner}"))
+/// `set` is whose ports it is among, and `role` is what its owner has done with it.
+fn name(role: &str, set: Option<IpAddr>, port: u16) -> io::Result<SocketAddr> {
+    let set = set.map_or("*".into(), |ip| ip.to_string());
+    SocketAddr::from_abstract_name(format!("nfsrdma/{role}/{set}/{port}"))
 }
 
 pub fn ephemeral_port() -> u16 {
@@ -30,19 +31,27 @@ pub fn ephemeral_port() -> u16 {
 
 impl Claim {
     /// Claims `port`, or for 0 any. Programs without `--addr` share one set of ports.
-    pub fn new(own: &Address, port: u16) -> Result<Self> {
+    pub fn new(port: u16) -> Result<Self> {
         let claim = |port| {
-            let owners =
-                SETTINGS.address.is_none().then_some(None).into_iter().chain([Some(own.ip)]);
-            let names = owners.map(|owner| UnixDatagram::bind_addr(&name(port, owner)?));
-            Ok(Self { port, names: names.collect::<io::Result<_>>()? })
+            let name = UnixDatagram::bind_addr(&name("bound", SETTINGS.address, port)?)?;
+            Ok(Self { port, names: vec![name] })
         };
-        let claimed = match port {
-            0 => (0..64)
-                .fold(claim(ephemeral_port()), |got, _| got.or_else(|_| claim(ephemeral_port()))),
-            _ => claim(port),
+        let any = || claim(ephemeral_port());
+        let claimed = if port == 0 {
+            (0..64).fold(any(), |got, _| got.or_else(|_| any()))
+        } else {
+            claim(port)
         };
         claimed.map_err(|error: io::Error| Refusal::system(&error, "the port cannot be bound"))
+    }
+
+    /// Lets clients find it at `ip`.
+    pub fn publish(&mut self, ip: IpAddr) -> Result<()> {
+        let name =
+            name("listening", Some(ip), self.port).and_then(|name| UnixDatagram::bind_addr(&name));
+        self.names
+            .push(name.map_err(|error| Refusal::system(&error, "the port cannot be published"))?);
+        Ok(())
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
@@ -50,10 +59,11 @@ impl Claim {
     }
 }
 
-/// The address of the program that has `port`: `wanted` if it does, or else any on loopback.
+/// The address of the program that listens on `port`: `wanted` if it does, or else any on loopback.
 pub fn find(port: u16, wanted: IpAddr) -> Option<IpAddr> {
     let probe = UnixDatagram::unbound().ok()?;
-    let has_it =
-        |ip: &IpAddr| name(port, Some(*ip)).and_then(|name| probe.connect_addr(&name)).is_ok();
-    [wanted].into_iter().chain(loopbacks()).find(has_it)
+    let listens = |ip: &IpAddr| {
+        name("listening", Some(*ip), port).and_then(|name| probe.connect_addr(&name)).is_ok()
+    };
+    [wanted].into_iter().chain(loopbacks()).find(listens)
 }

@@ -113,7 +113,11 @@ impl Host {
         let channel = entry.object.get::<verbs::Cq>().map(|cq| cq.own.channel);
         let core = self.device.core_mut();
         match name {
-            Name::Qp(qp) => core.destroy_qp(qp).map(|_| self.explainer.forget(qp))?,
+            Name::Qp(qp) => {
+                core.destroy_qp(qp)?;
+                entry.object.get::<verbs::Qp>().inspect(|qp| qp.own.discard_completions(core));
+                self.explainer.forget(qp);
+            }
             Name::Window(key) | Name::Region(key) => core.deregister(Key(key))?,
             Name::Srq(srq) => drop(core.destroy_srq(srq)?),
             Name::Cq(cq) => drop(core.destroy_cq(cq)?),

@@ -68,13 +68,15 @@ pub extern "C" fn rdma_listen(pointer: *mut rdma_cm_id, backlog: c_int) -> c_int
                 resolve::bind(host, pointer, (Ipv4Addr::UNSPECIFIED, 0).into(), true)?;
             }
             let id = host.cm.id(pointer)?;
-            let port = match (id.stage, &id.claim) {
+            let claim = match (id.stage, &mut id.claim) {
                 (Stage::Listening(_), _) => return Ok(()),
-                (Stage::Bound, Some(claim)) => claim.port,
+                (Stage::Bound, Some(claim)) => claim,
                 _ => return Err(invalid("id is an active one")),
             };
             let backlog = u32::try_from(backlog).ok().filter(|asked| (1..BACKLOG).contains(asked));
-            let listener = host.device.core_mut().listen(port, backlog.unwrap_or(BACKLOG))?;
+            let core = host.device.core_mut();
+            let listener = core.listen(claim.port, backlog.unwrap_or(BACKLOG))?;
+            claim.publish(host.address.ip).inspect_err(|_| _ = core.unlisten(listener))?;
             id.stage = Stage::Listening(listener);
             host.cm.listeners.insert(listener, pointer.expose_provenance());
             Ok(())

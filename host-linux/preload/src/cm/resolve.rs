@@ -111,7 +111,7 @@ pub fn bind(
     }
     let device = (!ip.is_unspecified()).then(|| defaults(host)).transpose()?;
     let id = host.cm.id(id)?;
-    id.claim = claim.then(|| Claim::new(&own, local.port())).transpose()?;
+    id.claim = claim.then(|| Claim::new(local.port())).transpose()?;
     local.set_port(id.claim.as_ref().map_or_else(directory::ephemeral_port, |claim| claim.port));
     (id.local, id.stage) = (Some(local), Stage::Bound);
     show_addresses(id, device.map(|(verbs, _)| (verbs, own.ip)));

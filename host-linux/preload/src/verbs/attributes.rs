@@ -110,6 +110,7 @@ pub extern "C" fn ibv_modify_qp(qp: Option<&Qp>, attr: Option<&ibv_qp_attr>, mas
             if new.state == Some(State::Reset) {
                 host.explainer.forget(qp.own.handle);
                 qp.own.vector.take();
+                qp.own.discard_completions(host.core());
             } else if new.route.is_some() {
                 qp.own.vector.set(attr.ah_attr);
             }

@@ -114,7 +114,7 @@ impl Batch {
         });
         // Collecting in place keeps the allocation, and ends the borrow.
         lists.clear();
-self.lists = lists.into_iter().map(|_| Default::default()).collect();
+        self.lists = lists.into_iter().map(|_| Default::default()).collect();
         Ok(posted?)
     }
 }

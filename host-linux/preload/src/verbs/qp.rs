@@ -10,8 +10,10 @@ use crate::process::with;
 use crate::refusal::{Result, at_most, given, require, support, unsupported};
 use crate::settings::SETTINGS;
 use nfsrdma_abi::*;
+use nfsrdma_core::Device;
 use nfsrdma_core::qp::{Capacity, Config, QpStorage};
 use nfsrdma_core::wire::Service;
+use nfsrdma_soft::Heap;
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_int;
 
@@ -21,12 +23,20 @@ pub type Qp = Object<ibv_qp_ex, Pair>;
 pub struct Pair {
     pub handle: nfsrdma_core::Qp,
     pub service: Service,
+    pub cqs: [nfsrdma_core::Cq; 2],
     /// What it was made with, and the sizes that were granted.
     pub init: ibv_qp_init_attr,
     /// The address vector as the program gave it. The device's lock guards it.
     pub vector: Cell<ibv_ah_attr>,
     /// For the `ibv_wr_*` calls, if it has them. The queue pair's mutex guards it.
     pub batch: Option<UnsafeCell<Batch>>,
+}
+
+impl Pair {
+    /// What a card does when a queue pair is reset or destroyed.
+    pub fn discard_completions(&self, core: &mut Device<Heap>) {
+        self.cqs.into_iter().for_each(|cq| _ = core.discard_completions(cq, self.handle));
+    }
 }
 
 /// As on a card, the room for a gather list also holds inline data.
@@ -122,7 +132,14 @@ unsafe fn create(attr: &mut ibv_qp_init_attr_ex) -> Result<*mut ibv_qp> {
         };
         let init = ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all };
         let batch = extended.then(UnsafeCell::default);
-        let own = Pair { handle, service, init, vector: Cell::default(), batch };
+        let own = Pair {
+            handle,
+            service,
+            cqs: [config.send_cq, config.receive_cq],
+            init,
+            vector: Cell::default(),
+            batch,
+        };
         Ok(host.lend(Qp::new(
             Name::Qp(handle),
             pd.context,

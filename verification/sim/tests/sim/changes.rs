@@ -64,3 +64,23 @@ fn requests_posted_as_one_all_run_or_none_does() {
     assert_eq!(ids(&mut net, a), [1, 2, 3]);
     assert_eq!(psns(&net, wire::Kind::Write, 0).windows(2).map(|p| p[1] - p[0]).max(), Some(1));
 }
+
+#[test]
+fn discarding_one_queue_pairs_completions_keeps_the_others_in_order() {
+    let (mut net, a, b) = pair(|_| ());
+    net.device(a).resize_cq(a.cq, &mut Heap::allocate(4)).unwrap();
+    let (config, capacity) =
+        (qp::Config::new(wire::Service::Rc, a.pd, a.cq), qp::Capacity::new(1, 4));
+    let other = net.device(a).create_qp(&config, &mut qp::QpStorage::allocate(&capacity)).unwrap();
+    for step in [qp::Attributes::init(Access::empty()), qp::Attributes::to(qp::State::Error)] {
+        net.device(a).modify_qp(other, &step).unwrap();
+    }
+    for id in 0..3 {
+        net.device(a).post_receive(other, 9, &[]).unwrap();
+        net.post(a, id, Operation::Write(b.remote(0)), &[a.sge(0, 8)]);
+        net.run();
+    }
+    net.device(a).destroy_qp(other).unwrap();
+    net.device(a).discard_completions(a.cq, other).unwrap();
+    assert_eq!(ids(&mut net, a), [0, 1, 2]);
+}

@@ -222,3 +222,6 @@ impl<T: Driven> Rota<T> {
         Rest::Watch(timeout)
     }
 }
+
+#[cfg(all(test, loom))]
+mod tests;
