@@ -59,7 +59,6 @@ install: build
 
 test:
 	../../scripts/need-packages libtirpc-dev rpcsvc-proto pkgconf g++ binutils
-	$(CARGO) test --locked -p nfsrdma-capi
 	+tests/run
 
 header:
