@@ -7,6 +7,7 @@
 //! - [`Device`] is a software RDMA device. Its documentation has the driving contract.
 //! - [`rpc`] is RPC-over-RDMA version 1. It runs on any device, ours or a card.
 //! - [`wire`] has the packet layouts and the ICRC.
+//! - [`listener`] decides when the RDMA listener of Linux's NFS server may be added.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -35,6 +36,7 @@ mod cq;
 mod device;
 mod error;
 mod handle;
+pub mod listener;
 mod memory;
 mod numbers;
 #[cfg(kani)]
