@@ -6,6 +6,7 @@ mod cm;
 mod credits;
 mod explore;
 mod link;
+mod listener;
 mod reliable;
 
 use std::process::ExitCode;
@@ -15,6 +16,7 @@ fn main() -> ExitCode {
     reliable::check(&mut run);
     cm::check(&mut run);
     credits::check(&mut run);
+    listener::check(&mut run);
     println!("models: {} passed, {} failed", run.passed, run.failed);
     if run.failed == 0 && run.passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
