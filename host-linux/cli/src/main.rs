@@ -7,6 +7,7 @@ mod bench;
 mod failure;
 mod flags;
 mod latency;
+mod nfsd;
 mod output;
 mod ping;
 mod relay;
@@ -16,7 +17,7 @@ use std::process::ExitCode;
 
 /// NFS and RPC over RDMA (RoCEv2) on ordinary UDP sockets: no root, no kernel module, no card.
 #[derive(Parser)]
-#[command(name = "nfsrdma", version, after_help = failure::EXIT_CODES)]
+#[command(name = "nfsrdma", version, after_help = [failure::EXIT_CODES, nfsd::EXIT_CODES].join("\n"))]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -38,6 +39,11 @@ enum Command {
     Ping(ping::Ping),
     /// Move data inline and through every kind of chunk, check it, and show the speed
     Bench(bench::Bench),
+    /// Add or check the RDMA listener of the kernel's NFS server
+    #[command(subcommand)]
+    Nfsd(nfsd::Nfsd),
+    /// Show this machine's RDMA devices, modules, limits and NFS listeners, and what is wrong
+    Doctor(nfsd::Target),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +54,8 @@ fn main() -> ExitCode {
         Command::Proxy(proxy) => proxy.run(),
         Command::Ping(ping) => ping.run(&output),
         Command::Bench(bench) => bench.run(&output),
+        Command::Nfsd(nfsd) => return nfsd.run(&output, json),
+        Command::Doctor(target) => return target.doctor(&output, json),
     };
     result.map_or_else(|failure| output.fail(&failure), |()| ExitCode::SUCCESS)
 }

@@ -1,5 +1,6 @@
 //! The command, run as a user runs it. Everything is on loopback addresses of the test's own.
 
 mod bench;
+mod nfsd;
 mod relay;
 mod support;

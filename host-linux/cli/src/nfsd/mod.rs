@@ -1,0 +1,174 @@
+//! `nfsrdma nfsd` and `nfsrdma doctor`.
+
+mod text;
+
+use crate::failure::Failure;
+use crate::flags::seconds;
+use crate::output::Output;
+use clap::{Args, Subcommand};
+use nfsrdma_nfsd::{Enabled, Error, ErrorKind, Finding, Options, Outcome, Report};
+use serde::Serialize;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use std::fmt::{self, Display};
+use std::io::{Write, stderr};
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+pub const EXIT_CODES: &str = "  \
+  7  nfsd or RDMA is not ready
+  8  the RDMA listener is turned off, or its wait was stopped
+  9  nfsd has an RDMA listener and no TCP one";
+
+#[derive(Subcommand)]
+pub enum Nfsd {
+    /// Add the listener, if nfsd has threads and an RDMA port is active; it needs root
+    Enable(Enable),
+    /// Show whether nfsd serves RDMA, and if not, why
+    Status(Target),
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// The listener's RDMA port [default: what nfs.conf says, or else 20049]
+    #[arg(long, value_name = "N", value_parser = port)]
+    port: Option<NonZeroU16>,
+    /// Use the /proc, /sys, /etc and programs under DIR, such as a copy of another machine's
+    #[arg(long, value_name = "DIR", default_value = "/", value_parser = folder)]
+    root: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Enable {
+    /// How long to wait for what is missing
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds)]
+    wait: Duration,
+    /// Check everything, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+fn port(text: &str) -> Result<NonZeroU16, &'static str> {
+    text.trim().parse().map_err(|_| "a port is a number from 1 to 65535")
+}
+
+fn folder(text: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(text)).filter(|path| path.is_dir()).ok_or("it is not a folder")
+}
+
+/// The exit code, and its name in JSON.
+fn class(kind: ErrorKind) -> (u8, &'static str) {
+    match kind {
+        ErrorKind::NotReady => (7, "not_ready"),
+        ErrorKind::NotWanted => (8, "not_wanted"),
+        ErrorKind::RdmaOnly => (9, "rdma_only"),
+        _ => (1, "failed"),
+    }
+}
+
+#[derive(Serialize)]
+struct Done {
+    port: u16,
+    result: &'static str,
+    #[serde(skip)]
+    words: &'static str,
+}
+
+impl From<Enabled> for Done {
+    fn from(Enabled { port, outcome, .. }: Enabled) -> Self {
+        let (result, words) = match outcome {
+            Outcome::WouldEnable => ("would_enable", "would listen"),
+            Outcome::AlreadyEnabled => ("already_enabled", "already listens"),
+            _ => ("enabled", "now listens"),
+        };
+        Self { port, result, words }
+    }
+}
+
+impl Display for Done {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "nfsd {} on RDMA port {}", self.words, self.port)
+    }
+}
+
+/// What every command's failure has in JSON, and the causes besides.
+#[derive(Serialize)]
+struct Refused {
+    error: &'static str,
+    message: String,
+    findings: Vec<Finding>,
+}
+
+impl Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.findings.iter().try_for_each(|Finding { message, remedy, .. }| {
+            writeln!(f, "nfsrdma: {message}\n  remedy: {remedy}")
+        })
+    }
+}
+
+fn refuse(error: Error, output: &Output, json: bool) -> ExitCode {
+    let (code, name) = class(error.kind);
+    let refused = Refused { error: name, message: error.to_string(), findings: error.findings };
+    if json {
+        output.report(&refused).ok();
+    } else {
+        write!(stderr(), "{refused}").ok();
+    }
+    ExitCode::from(code)
+}
+
+fn finish(output: &Output, report: &(impl Serialize + Display), code: u8) -> ExitCode {
+    output.report(report).map_or_else(|failure| output.fail(&failure), |()| ExitCode::from(code))
+}
+
+fn show(report: Result<Report, Error>, output: &Output, json: bool) -> ExitCode {
+    match report {
+        Ok(report) => {
+            let code = report.failure().map_or(0, |kind| class(kind).0);
+            finish(output, &text::Shown(report), code)
+        }
+        Err(error) => refuse(error, output, json),
+    }
+}
+
+impl Target {
+    fn options(self) -> Options {
+        let mut options = Options::default();
+        (options.port, options.root) = (self.port, self.root);
+        options
+    }
+
+    pub fn doctor(self, output: &Output, json: bool) -> ExitCode {
+        show(nfsrdma_nfsd::doctor(&self.options()), output, json)
+    }
+}
+
+impl Enable {
+    fn run(self, output: &Output, json: bool) -> ExitCode {
+        let mut options = self.target.options();
+        (options.wait, options.dry_run) = (self.wait, self.dry_run);
+        // A signal must not come between a write and its read-back.
+        for signal in [SIGINT, SIGTERM] {
+            if let Err(error) = signal_hook::flag::register(signal, options.stop.clone()) {
+                return output.fail(&Failure::System("catch signals", error));
+            }
+        }
+        match nfsrdma_nfsd::enable(&options) {
+            Ok(enabled) => finish(output, &Done::from(enabled), 0),
+            Err(error) => refuse(error, output, json),
+        }
+    }
+}
+
+impl Nfsd {
+    pub fn run(self, output: &Output, json: bool) -> ExitCode {
+        match self {
+            Self::Enable(enable) => enable.run(output, json),
+            Self::Status(target) => show(nfsrdma_nfsd::status(&target.options()), output, json),
+        }
+    }
+}
