@@ -14,7 +14,7 @@ SONAME := libnfsrdma_host.so.1
 TIRPC_LIBS = $(shell $(PKG_CONFIG) --libs libtirpc)
 SYSTEM_LIBS := -lpthread -ldl -lm
 OBJECTS := $(OUT)/rust.o $(patsubst tirpc/%.c,$(OUT)/%.o,$(wildcard tirpc/*.c))
-EXPORTS := $(shell sed -n 's/.*extern "C" fn \(nfsrdma_host_[a-z_]*\).*/\1/p' src/exports.rs)
+EXPORTS := $(shell sed -n 's/.*extern "C" fn \(nfsrdma_host_[a-z_]*\).*/\1/p' src/*.rs)
 LIB = $(DESTDIR)$(PREFIX)/lib
 
 .PHONY: build install test header FORCE

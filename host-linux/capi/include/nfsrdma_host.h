@@ -39,6 +39,11 @@ struct sockaddr;
 #define NFSRDMA_HOST_NO_THREAD 1
 
 /**
+ * A flag of `nfsrdma_host_nfsd_config`: check everything, and change nothing.
+ */
+#define NFSRDMA_HOST_NFSD_DRY_RUN 1
+
+/**
  * What a function returns. Later versions may add errors.
  */
 typedef enum nfsrdma_host_result {
@@ -114,6 +119,18 @@ typedef enum nfsrdma_host_result {
    * A bug in this library. Close the endpoint.
    */
   NFSRDMA_HOST_ERR_INTERNAL = 17,
+  /**
+   * nfsd has no threads, or no RDMA port is active. nfsd is as it was.
+   */
+  NFSRDMA_HOST_ERR_NOT_READY = 32,
+  /**
+   * nfs.conf turns RDMA off, or the machine is shutting down. nfsd is as it was.
+   */
+  NFSRDMA_HOST_ERR_NOT_WANTED = 33,
+  /**
+   * nfsd has only RDMA listeners, and needs a restart to serve TCP.
+   */
+  NFSRDMA_HOST_ERR_RDMA_ONLY = 34,
 } nfsrdma_host_result;
 
 /**
@@ -145,6 +162,24 @@ typedef enum nfsrdma_host_event_kind {
    */
   NFSRDMA_HOST_EVENT_ENDED = 6,
 } nfsrdma_host_event_kind;
+
+/**
+ * How much a finding matters.
+ */
+typedef enum nfsrdma_host_severity {
+  /**
+   * NFS is not served as it was asked for.
+   */
+  NFSRDMA_HOST_SEVERITY_ERROR = 1,
+  /**
+   * Something may not work.
+   */
+  NFSRDMA_HOST_SEVERITY_WARNING = 2,
+  /**
+   * It matters only for a use that nobody has asked for.
+   */
+  NFSRDMA_HOST_SEVERITY_NOTE = 3,
+} nfsrdma_host_severity;
 
 /**
  * A server with its clients, or a client with its one connection.
@@ -289,6 +324,84 @@ typedef struct nfsrdma_host_event {
   uint32_t reserved;
 } nfsrdma_host_event;
 
+/**
+ * Which listener of the kernel's NFS server is meant. Zero it, set `size`, and set what you need. A
+ * null pointer in its place gives every default.
+ */
+typedef struct nfsrdma_host_nfsd_config {
+  /**
+   * `sizeof(nfsrdma_host_nfsd_config)`.
+   */
+  size_t size;
+  /**
+   * The RDMA port as rpc.nfsd has it: a number, a service name, or a word such as "n" that turns
+   * RDMA off. By default nfs.conf decides; if it says nothing, the port is 20049.
+   */
+  const char *port;
+  /**
+   * The folder in which /proc, /sys, /etc and programs are looked for. The default is "/".
+   */
+  const char *root;
+  /**
+   * How long to wait for threads and for an active RDMA port. By default there is no wait.
+   */
+  uint32_t wait_ms;
+  /**
+   * `NFSRDMA_HOST_NFSD_DRY_RUN`, or 0.
+   */
+  uint32_t flags;
+} nfsrdma_host_nfsd_config;
+
+/**
+ * What `nfsrdma_host_nfsd_enable` has done. Set `size` before the call.
+ */
+typedef struct nfsrdma_host_nfsd_enabled {
+  /**
+   * `sizeof(nfsrdma_host_nfsd_enabled)`.
+   */
+  size_t size;
+  /**
+   * The listener's port.
+   */
+  uint32_t port;
+  /**
+   * 1 if the listener is new, or in a dry run would be. 0 if it was there already.
+   */
+  uint32_t added;
+} nfsrdma_host_nfsd_enabled;
+
+/**
+ * A thing that is wrong. It and its strings last until the callback returns.
+ */
+typedef struct nfsrdma_host_finding {
+  /**
+   * The size of this struct in the library. Later versions may add fields.
+   */
+  size_t size;
+  /**
+   * A name for programs, such as "no_threads".
+   */
+  const char *id;
+  /**
+   * What is wrong, on one line.
+   */
+  const char *message;
+  /**
+   * What to do, on one line.
+   */
+  const char *remedy;
+  /**
+   * How much it matters.
+   */
+  enum nfsrdma_host_severity severity;
+} nfsrdma_host_finding;
+
+/**
+ * Takes one finding. It must return: no longjmp, and no exception.
+ */
+typedef void (*nfsrdma_host_finding_callback)(const struct nfsrdma_host_finding *finding,
+                                              void *context);
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -373,6 +486,26 @@ enum nfsrdma_host_result nfsrdma_host_disconnect(struct nfsrdma_host_endpoint *e
  * descriptor. It waits two seconds at most.
  */
 enum nfsrdma_host_result nfsrdma_host_close(struct nfsrdma_host_endpoint *endpoint);
+
+/**
+ * Adds the RDMA listener of the kernel's NFS server and reads it back, but only if nfsd has threads
+ * and an RDMA port is active. So call it after starting the threads. It is safe to repeat, and never
+ * stops a server. It needs root, may run modprobe and systemctl, and blocks while it waits.
+ *
+ * On failure, `nfsrdma_host_last_error` names all that is missing, with remedies. `enabled` may be
+ * NULL.
+ */
+enum nfsrdma_host_result nfsrdma_host_nfsd_enable(const struct nfsrdma_host_nfsd_config *config,
+                                                  struct nfsrdma_host_nfsd_enabled *enabled);
+
+/**
+ * Checks that the kernel's NFS server serves RDMA, and changes nothing. Each finding goes to
+ * `callback`, which may be NULL, the worst first. If any is an error, the result is
+ * `NFSRDMA_HOST_ERR_RDMA_ONLY` or `NFSRDMA_HOST_ERR_NOT_READY`.
+ */
+enum nfsrdma_host_result nfsrdma_host_nfsd_status(const struct nfsrdma_host_nfsd_config *config,
+                                                  nfsrdma_host_finding_callback callback,
+                                                  void *context);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -61,6 +61,12 @@ pub enum nfsrdma_host_result {
     NFSRDMA_HOST_ERR_PROTOCOL = 16,
     /// A bug in this library. Close the endpoint.
     NFSRDMA_HOST_ERR_INTERNAL = 17,
+    /// nfsd has no threads, or no RDMA port is active. nfsd is as it was.
+    NFSRDMA_HOST_ERR_NOT_READY = 32,
+    /// nfs.conf turns RDMA off, or the machine is shutting down. nfsd is as it was.
+    NFSRDMA_HOST_ERR_NOT_WANTED = 33,
+    /// nfsd has only RDMA listeners, and needs a restart to serve TCP.
+    NFSRDMA_HOST_ERR_RDMA_ONLY = 34,
 }
 
 /// Settings and limits. Zero it, set `size`, and set what you need: 0 or NULL is the default. A

@@ -7,7 +7,7 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-const NAMES: [(Code, &CStr); 18] = [
+const NAMES: &[(Code, &CStr)] = &[
     (NFSRDMA_HOST_OK, c"success"),
     (NFSRDMA_HOST_AGAIN, c"nothing can be done yet"),
     (NFSRDMA_HOST_ERR_NULL, c"a pointer is null"),
@@ -26,6 +26,9 @@ const NAMES: [(Code, &CStr); 18] = [
     (NFSRDMA_HOST_ERR_REFUSED, c"the peer did not run the call"),
     (NFSRDMA_HOST_ERR_PROTOCOL, c"the peer's answer is invalid"),
     (NFSRDMA_HOST_ERR_INTERNAL, c"a bug in libnfsrdma_host"),
+    (NFSRDMA_HOST_ERR_NOT_READY, c"nfsd or RDMA is not ready"),
+    (NFSRDMA_HOST_ERR_NOT_WANTED, c"the RDMA listener is not wanted"),
+    (NFSRDMA_HOST_ERR_RDMA_ONLY, c"nfsd has no TCP listener"),
 ];
 
 thread_local! {

@@ -1,6 +1,6 @@
 //! The Rust half of `libnfsrdma_host`: [`nfsrdma_rpc::Endpoint`] behind a C interface.
 //!
-//! `include/nfsrdma_host.h` is generated from `abi` and `exports`, so their comments are written
+//! `include/nfsrdma_host.h` is generated from `abi`, `exports` and `nfsd`, whose comments are
 //! for C programmers. The libtirpc transports are C, in `tirpc/`, and use that header.
 
 mod abi;
@@ -11,5 +11,6 @@ mod failure;
 mod handle;
 mod host;
 mod keeper;
+mod nfsd;
 mod pointers;
 mod report;
