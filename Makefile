@@ -1,18 +1,24 @@
 PREFIX ?= /usr/local
+UNITDIR ?= $(PREFIX)/lib/systemd/system
 CARGO ?= cargo
 WHERE := PREFIX='$(abspath $(PREFIX))' DESTDIR='$(abspath $(DESTDIR))'
 
-.PHONY: build install test lint unit verify c firmware examples lab soak fuzz mutants bench
+.PHONY: build install install-command test lint unit verify c firmware examples lab soak fuzz mutants bench
 .NOTPARALLEL:
 
 build:
 	$(CARGO) build --locked --release -p nfsrdma-cli
 
 # The host library needs libtirpc's headers, pkg-config and binutils.
-install: build
-	install -D -m 755 target/release/nfsrdma '$(DESTDIR)$(PREFIX)/bin/nfsrdma'
+install: install-command
 	$(MAKE) -C ffi-c install $(WHERE)
 	$(MAKE) -C host-linux/capi install $(WHERE)
+
+# The command and its systemd unit, which is not enabled.
+install-command: build
+	install -D -m 755 target/release/nfsrdma '$(DESTDIR)$(PREFIX)/bin/nfsrdma'
+	sed 's|@PREFIX@|$(abspath $(PREFIX))|' host-linux/nfsd/nfsrdma-listener.service.in \
+	  | install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/nfsrdma-listener.service'
 
 # Everything that CI runs. It needs root and Debian 12, and installs what is missing.
 test: lint unit verify c firmware examples lab
