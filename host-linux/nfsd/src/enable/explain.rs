@@ -24,7 +24,8 @@ impl Complaints {
             }
             (Refusal::Stopping, _) => {
                 let message = "the machine is shutting down, or the wait was stopped";
-                (ErrorKind::NotWanted, Finding::error("stopping", message, "nothing was written"))
+                let remedy = "run `nfsrdma nfsd enable` again if the listener is still wanted";
+                (ErrorKind::NotWanted, Finding::error("stopping", message, remedy))
             }
             (Refusal::RdmaOnly(server), _) => (ErrorKind::RdmaOnly, Finding::rdma_only(server)),
             (Refusal::NoModule, _) => {
