@@ -27,6 +27,9 @@ pub trait Driven {
     fn flush(&mut self);
     /// How soon it has to be driven again, if no packet comes.
     fn timeout(&self) -> Option<Duration>;
+    fn now(&self) -> Instant {
+ Instant::now()
+ }
     /// While it rings, the pump does not sleep.
     fn ring(&mut self, ringing: bool);
 }
@@ -81,7 +84,7 @@ impl<T: Driven> Guarded<T> {
         self.device.flush();
         if let Duty::Watching(until) = self.duty
             && let Some(timeout) = self.device.timeout()
-            && until.is_none_or(|until| Instant::now() + timeout + NAP / 8 < until)
+            && until.is_none_or(|until| self.device.now() + timeout + NAP / 8 < until)
         {
             self.rouse();
         }
@@ -96,14 +99,14 @@ impl<T: Driven> Guarded<T> {
 impl<T: Driven> Rota<T> {
     pub fn new(device: T) -> Self {
         let guarded = Guarded {
-            device,
+ trusted_from: device.now(),
+           device,
             duty: Duty::Awake,
             owed: false,
             posted: false,
             streak: 0,
             fruitless: 0,
             distrust: LEAST_DISTRUST,
-            trusted_from: Instant::now(),
         };
         let (polled, queued) = (AtomicBool::new(false), AtomicUsize::new(0));
         Self { guarded: Mutex::new(guarded), polled, queued }
@@ -175,7 +178,7 @@ impl<T: Driven> Rota<T> {
         }
         if guard.streak >= STREAK && !may_sleep {
             self.polled.store(true, Relaxed);
-            if matches!(guard.duty, Duty::Watching(_)) && Instant::now() >= guard.trusted_from {
+            if matches!(guard.duty, Duty::Watching(_)) && guard.device.now() >= guard.trusted_from {
                 guard.rouse();
             }
         }
@@ -205,7 +208,7 @@ impl<T: Driven> Rota<T> {
         guard.device.ring(false);
         let (arrived, owed) = (guard.device.receive(), std::mem::take(&mut guard.owed));
         guard.device.flush();
-        let now = Instant::now();
+        let now = guard.device.now();
         if guard.duty == Duty::StandingBy && (arrived || owed) {
             let again = now < guard.trusted_from + FORGIVE_AFTER;
             guard.distrust =

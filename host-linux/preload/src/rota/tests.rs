@@ -68,6 +68,12 @@ impl Driven for Device {
         (self.timer > 0).then_some(Duration::from_secs(1))
     }
 
+    /// Time stands still, so that every execution can be repeated.
+    fn now(&self) -> Instant {
+ static NOW: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
+ *NOW
+}
+
     fn ring(&mut self, ringing: bool) {
         self.world.change(|kernel| kernel.ringing = ringing);
     }
