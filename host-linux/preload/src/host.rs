@@ -61,6 +61,7 @@ impl Host {
         let mut options = Options::new(Ipv4Addr::LOCALHOST.into());
         options.limits = Usage::each(MAX_OBJECTS as usize);
         (options.limits.keys, options.limits.listeners) = (MAX_KEYS as _, MAX_LISTENERS as _);
+        options.socket_buffer = SETTINGS.socket_buffer.unwrap_or(options.socket_buffer);
         options.impairment = SETTINGS.impairment;
         let (pcap, _lock) = SETTINGS.pcap.as_deref().map(claim_capture).unzip();
         options.pcap = pcap;

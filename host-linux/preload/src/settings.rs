@@ -14,6 +14,8 @@ pub struct Settings {
     pub pcap: Option<PathBuf>,
     pub profile: &'static Profile,
     pub explain: bool,
+    /// It has no flag: the benchmark sets it, to stand in for a machine with a lower limit.
+    pub socket_buffer: Option<usize>,
     /// A variable that could not be read. No device opens then.
     pub fault: Option<String>,
 }
@@ -32,6 +34,7 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
         pcap: std::env::var_os("NFSRDMA_RUN_PCAP").map(PathBuf::from),
         profile: if read("MLX4", &mut fault) == Some(true) { &MLX4 } else { &SOFT },
         explain: read("EXPLAIN", &mut fault) == Some(true),
+        socket_buffer: read("SOCKET_BUFFER", &mut fault),
         fault,
     }
 });
