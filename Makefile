@@ -7,16 +7,17 @@ WHERE := PREFIX='$(abspath $(PREFIX))' DESTDIR='$(abspath $(DESTDIR))'
 .NOTPARALLEL:
 
 build:
-	$(CARGO) build --locked --release -p nfsrdma-cli
+	$(CARGO) build --locked --release -p nfsrdma-cli -p nfsrdma-preload
 
 # The host library needs libtirpc's headers, pkg-config and binutils.
 install: install-command
 	$(MAKE) -C ffi-c install $(WHERE)
 	$(MAKE) -C host-linux/capi install $(WHERE)
 
-# The command and its systemd unit, which is not enabled.
+# The command, the library that it preloads, and its systemd unit, which is not enabled.
 install-command: build
 	install -D -m 755 target/release/nfsrdma '$(DESTDIR)$(PREFIX)/bin/nfsrdma'
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/lib/nfsrdma' target/release/libnfsrdma_preload.so
 	sed 's|@PREFIX@|$(abspath $(PREFIX))|' host-linux/nfsd/nfsrdma-listener.service.in \
 	  | install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/nfsrdma-listener.service'
 

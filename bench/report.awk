@@ -1,0 +1,55 @@
+# Reads `targets`, and then figures sorted by name and value. Prints a table of their medians, and
+# draws the rates in the file `chart`. It exits with 1 if a ratio falls short of what it must reach.
+
+NR == FNR { if (!/^#/) target[++targets] = $0; next }
+{ value[$1, ++count[$1]] = $2 }
+
+function median(name) {
+  if (!count[name]) { print "bench: no figure for " name >"/dev/stderr"; exit 2 }
+  return (value[name, int((count[name] + 1) / 2)] + value[name, int(count[name] / 2) + 1]) / 2
+}
+
+function shown(number, unit) {
+  if (unit == "/s") return sprintf("%.0fk/s", number / 1000)
+  return sprintf(number < 100 ? "%.1f %s" : "%.0f %s", number, unit)
+}
+
+function verdict(ratio, better, bound) {
+  if (bound == "") return ""
+  if (better == "more") return "≥ " bound (ratio >= bound ? ": yes" : ": **no**")
+  return "≤ " bound (ratio <= bound ? ": yes" : ": **no**")
+}
+
+function bar(label, name, colour,    width) {
+  width = 400 * median(name) / median("udp_4096")
+  y += 26
+  printf "<text x='230' y='%d' text-anchor='end'>%s</text>", y, label >chart
+  printf "<rect x='240' y='%d' width='%d' height='18' fill='%s'/>", y - 14, width, colour >chart
+  printf "<text x='%d' y='%d'>%.1f</text>\n", 246 + width, y, median(name) >chart
+}
+
+END {
+  print "| Work | Ours | Reference | Ratio | Must reach | Aim |\n|---|--:|--:|--:|---|---|"
+  for (n = 1; n <= targets; n++) {
+    split(target[n], field, / *\| */)
+    ours = median(field[2]); reference = median(field[3]); ratio = ours / reference
+    must = verdict(ratio, field[5], field[6])
+    short += must ~ /no/
+    printf "| %s | %s | %s | %.2f | %s | %s |\n", field[1], shown(ours, field[4]),
+      shown(reference, field[4]), ratio, must, verdict(ratio, field[5], field[7])
+  }
+  print "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 700 250' font-family='sans-serif' font-size='14'>" >chart
+  print "<rect width='700' height='250' fill='white'/>" >chart
+  print "<text x='240' y='22' font-weight='bold'>Gb/s between two processes on loopback</text>" >chart
+  y = 24; us = "#1f6fb2"; others = "#999"
+  bar("Raw offloaded UDP", "udp_4096", others)
+  bar("WRITE", "write_4096", us)
+  bar("READ", "read_4096", us)
+  bar("RPC, 1 MiB Write chunks", "rpc_write_chunk", us)
+  bar("WRITE, MTU 1024", "write_1024", us)
+  bar("WRITE, 1% loss each way", "write_lossy", us)
+  bar("libfabric over TCP", "libfabric", others)
+  bar("UCX over TCP", "ucx_put", others)
+  print "</svg>" >chart
+  exit short > 0
+}
