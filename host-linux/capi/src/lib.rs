@@ -4,12 +4,10 @@
 //! for C programmers. The libtirpc transports are C, in `tirpc/`, and use that header.
 
 mod abi;
-mod alarm;
 mod config;
 mod exports;
 mod failure;
 mod handle;
 mod host;
-mod keeper;
 mod pointers;
 mod report;

@@ -37,9 +37,21 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// `property` says what it shows, with its bound in brackets.
 #[cfg(loom)]
 pub fn explore(property: &str, test: impl Fn() + Send + Sync + 'static) {
+    run(None, property, test);
+}
+
+/// Likewise, for a test with too many orders: tries those with `most` preemptions at most.
+#[cfg(loom)]
+pub fn explore_preempted(most: usize, property: &str, test: impl Fn() + Send + Sync + 'static) {
+    run(Some(most), &format!("{property} [{most} preemptions]"), test);
+}
+
+#[cfg(loom)]
+fn run(preemptions: Option<usize>, property: &str, test: impl Fn() + Send + Sync + 'static) {
     let (runs, start) = (std::sync::Arc::new(std::sync::Mutex::new(0)), std::time::Instant::now());
-    let counted = runs.clone();
-    loom::model(move || {
+    let (counted, mut model) = (runs.clone(), loom::model::Builder::new());
+    model.preemption_bound = preemptions;
+    model.check(move || {
         *counted.lock().unwrap() += 1;
         test();
     });

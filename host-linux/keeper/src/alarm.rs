@@ -4,6 +4,16 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
+/// What a [`crate::Keeper`] needs of the kernel. Loom stands in for the kernel through this.
+pub trait Ring: Send + Sync + 'static {
+    /// Makes the timer ring after this long, or never. It stops one that is ringing.
+    fn set(&self, after: Option<Duration>);
+
+    /// Sleeps until the timer rings or a packet waits. It may wake early.
+    fn wait(&self);
+}
+
+/// A descriptor that is readable while a socket is, or while its timer rings.
 pub struct Alarm {
     epoll: OwnedFd,
     timer: OwnedFd,
@@ -14,6 +24,7 @@ fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
 }
 
 impl Alarm {
+    /// One for `socket`, whose timer is not set.
     pub fn new(socket: BorrowedFd<'_>) -> io::Result<Self> {
         // SAFETY: neither call takes a pointer, and each makes a descriptor that nothing else owns.
         let (epoll, timer) = unsafe {
@@ -30,9 +41,10 @@ impl Alarm {
         }
         Ok(Self { epoll, timer })
     }
+}
 
-    /// Makes the timer ring after this long, or never. It stops one that is ringing.
-    pub fn set(&self, after: Option<Duration>) {
+impl Ring for Alarm {
+    fn set(&self, after: Option<Duration>) {
         // To the kernel, zero means never.
         let after = after.map_or(Duration::ZERO, |after| after.max(Duration::from_nanos(1)));
         // SAFETY: zero is a valid value of this struct of integers.
@@ -43,8 +55,7 @@ impl Alarm {
         unsafe { libc::timerfd_settime(self.timer.as_raw_fd(), 0, &time, std::ptr::null_mut()) };
     }
 
-    /// Sleeps until it is readable. It may wake early.
-    pub fn wait(&self) {
+    fn wait(&self) {
         let mut watched = libc::pollfd { fd: self.as_raw_fd(), events: libc::POLLIN, revents: 0 };
         // SAFETY: `watched` is one entry, and outlives the call.
         unsafe { libc::poll(&mut watched, 1, -1) };
