@@ -12,6 +12,7 @@
     clippy::unwrap_used
 )]
 
+mod credits;
 mod keys;
 mod numbers;
 mod replay;

@@ -21,7 +21,7 @@ fn packet_parse() {
     assert!(header.destination.value() == u32::from_be_bytes([0, bytes[5], bytes[6], bytes[7]]));
 
     let (start, pad) = (payload.as_ptr().addr() - bytes.as_ptr().addr(), bytes[1] >> 4 & 3);
-    assert!((12..=12 + LONGEST_EXTENSION).contains(&start) && datagram.len() % 4 == 0);
+    assert!((12..=12 + LONGEST_EXTENSION).contains(&start) && datagram.len().is_multiple_of(4));
     assert!(start + payload.len() + usize::from(pad) + 4 == datagram.len());
     kani::cover!(payload.len() == 1 && start > 12);
 }

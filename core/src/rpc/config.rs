@@ -83,7 +83,7 @@ impl Config {
     }
 
     /// The most calls that this end may make at once, and that it grants.
-    pub(super) const fn asks_and_grants(&self) -> (u32, u32) {
+    pub(crate) const fn asks_and_grants(&self) -> (u32, u32) {
         match self.role {
             Role::Client => (self.credits as u32, self.back_credits as u32),
             Role::Server => (self.back_credits as u32, self.credits as u32),

@@ -11,7 +11,7 @@
 mod binding;
 mod channel;
 mod config;
-mod engine;
+pub(crate) mod engine;
 pub mod header;
 pub mod message;
 mod nfs;

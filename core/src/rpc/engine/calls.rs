@@ -52,7 +52,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
         }
         let buffer = self.next_send_buffer()?;
         let (room, moved) = self.shape(call)?;
-        if self.outstanding >= self.terms.credits.min(asks) {
+        if !self.credits.allow_call(asks) {
             return Err(SendError::Busy);
         }
         let landing = self.inbound.allocate(self.landing_len(room)).ok_or(SendError::Busy)?;
@@ -70,7 +70,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
         };
         if let Some(slot) = self.slots.iter_mut().find(|slot| slot.call.is_none()) {
             slot.call = Some(pending);
-            self.outstanding = self.outstanding.wrapping_add(1);
+            self.credits.on_call();
         }
         count(&mut self.counters.calls_sent, 1);
         count(&mut self.counters.long_calls, moved.is_some_and(|item| item.start == 0).into());
@@ -209,7 +209,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
     fn end_call(&mut self, channel: &mut impl Channel, slot: usize) -> Option<Pending> {
         let pending = self.slots.get_mut(slot)?.call.take()?;
         self.withdraw(channel, &pending);
-        self.outstanding = self.outstanding.saturating_sub(1);
+        self.credits.on_end();
         self.loan.inbound = pending.landing;
         Some(pending)
     }
@@ -239,8 +239,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
             return None;
         };
         if trusted {
-            // A grant of 0 is forbidden, and would be a deadlock.
-            self.terms.credits = prefix.credits.max(1);
+            self.credits.on_grant(prefix.credits);
         }
         let arena = channel.arena();
         let whole = self.assemble(arena, received, &pending).and_then(|reply| {

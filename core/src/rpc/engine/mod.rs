@@ -6,6 +6,7 @@
 
 mod arrivals;
 mod calls;
+pub(crate) mod credits;
 mod outbox;
 mod reassembly;
 mod replies;
@@ -21,6 +22,7 @@ use crate::snapshot::Unhashed;
 use crate::{Error, Remote};
 use core::mem::take;
 use core::ops::DerefMut;
+use credits::Credits;
 
 /// Room for one credit's state: a receive, a send and a call.
 #[derive(Clone, Copy, Default, Hash)]
@@ -91,6 +93,7 @@ enum Delivery {
 pub struct Engine<T> {
     config: Unhashed<Config>,
     slots: T,
+    /// All but the credits.
     terms: Terms,
     inbound: Pool,
     outbound: Pool,
@@ -98,8 +101,7 @@ pub struct Engine<T> {
     outbox: Ring,
     /// Requests in the send queue.
     in_flight: u16,
-    /// Calls that wait for their replies.
-    outstanding: u32,
+    credits: Credits,
     loan: Loan,
     probing: bool,
     lost: bool,
@@ -116,7 +118,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
             config: Unhashed(*config),
             slots,
             terms: Terms {
-                credits: 1,
+                credits: 0,
                 inline_send: 0,
                 inline_receive: 0,
                 remote_invalidation: false,
@@ -126,7 +128,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
             arrivals: Ring::default(),
             outbox: Ring::default(),
             in_flight: 0,
-            outstanding: 0,
+            credits: Credits::NEW,
             loan: Loan::default(),
             probing: false,
             lost: false,
@@ -209,7 +211,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
 
     /// What the two ends have agreed.
     pub fn terms(&self) -> Terms {
-        self.terms
+        Terms { credits: self.credits.granted, ..self.terms }
     }
 
     /// The connection's totals.
