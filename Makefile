@@ -21,6 +21,8 @@ lint:
 	scripts/need-packages shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	verification/loom --lint
+	verification/proofs/run --lint
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --workspace --no-deps --lib
 	git grep -lE '^(#!/bin/bash|# shellcheck)' | xargs shellcheck -x
 
@@ -30,8 +32,10 @@ unit:
 	$(CARGO) test --locked --release -p nfsrdma-core -p nfsrdma-sim --lib --tests
 
 verify:
-	$(CARGO) run --locked --release -p nfsrdma-models
 	verification/proofs/run
+	$(CARGO) run --locked --release -p nfsrdma-models
+	verification/loom
+	$(CARGO) test --locked --quiet --workspace --test seeded -- --nocapture
 
 c:
 	$(MAKE) -C ffi-c test
@@ -56,6 +60,7 @@ fuzz:
 
 mutants:
 	verification/models/plant-faults
+	verification/mutants/run
 
 bench: build
 	target/release/nfsrdma bench

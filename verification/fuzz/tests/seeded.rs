@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 fn reaches(name: &str, seeds: u64, states: &[&str]) {
     let (target, mut reached) = (Target::named(name).unwrap(), Reached::default());
+    let start = std::time::Instant::now();
     for seed in 0..seeds {
         let run = AssertUnwindSafe(|| (target.run)(&(target.sample)(seed), &mut reached));
         assert!(catch_unwind(run).is_ok(), "{name} fails on seed {seed}");
@@ -12,6 +13,8 @@ fn reaches(name: &str, seeds: u64, states: &[&str]) {
     for state in states {
         assert!(reached.count(state) >= 3, "{name} hardly reaches {state:?}: {reached:#?}");
     }
+    let (states, time) = (states.len(), start.elapsed());
+    println!("fuzz: {name} keeps its rules: {seeds} inputs, {states} deep states, {time:.1?}");
 }
 
 #[test]
