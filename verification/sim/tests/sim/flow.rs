@@ -1,24 +1,10 @@
-//! Sharing the link, the send window, and the early resend. All times are virtual.
+//! Sharing the link, and the send window. All times are virtual.
 
 use crate::support::*;
-use nfsrdma_core::wire::Kind;
-use nfsrdma_core::{Instant, Operation, Status, Usage, WorkKind};
-use nfsrdma_sim::{End, Network, Settings};
+use nfsrdma_core::wire::{Kind, Service};
+use nfsrdma_core::{Operation, Status};
+use nfsrdma_sim::Network;
 use std::time::Duration;
-
-fn eager_pair(settings: &Settings) -> (Network, End, End) {
-    let mut net = Network::new(1);
-    let [a, b] = [(); 2].map(|()| {
-        let node = net.add_node_with(4 << 20, &Usage::each(4), |config| config.early_resend = true);
-        net.add_end(node, settings)
-    });
-    net.join(a, b, settings);
-    net.post(a, 0, Operation::Write(b.remote(0)), &[]);
-    net.run();
-    net.completions(a);
-    net.log = Some(Vec::new());
-    (net, a, b)
-}
 
 #[test]
 fn busy_queue_pairs_take_turns_and_a_small_message_is_not_kept_waiting() {
@@ -96,35 +82,27 @@ fn a_slow_peer_with_a_small_buffer_gets_steady_progress() {
 }
 
 #[test]
-fn an_early_resend_mends_a_lost_tail_without_spending_a_retry() {
-    for lost in [Kind::Write, Kind::Ack] {
-        let (mut net, a, b) = eager_pair(&settings(|s| s.retry_count = 0));
-        drop_first(&mut net, if lost == Kind::Write { 20 } else { 1 }, move |header| {
-            header.opcode.kind() == lost
-        });
-        net.post(a, 1, Operation::Write(b.remote(0)), &[a.sge(0, 20 * 1024)]);
-        net.run();
-        assert_eq!(outcomes(&mut net, a), [(1, WorkKind::Write, Status::Success)]);
-        assert!(net.now().since(Instant::ZERO) < Duration::from_millis(3));
-        assert_eq!(net.info(a).counters.packets_resent, if lost == Kind::Write { 20 } else { 1 });
+fn a_whole_window_is_sent_with_an_ack_asked_for_each_quarter_and_as_it_fills() {
+    for (service, sent, asking) in
+        [(Service::Rc, 256, &[9, 73, 137, 201, 255][..]), (Service::Uc, 310, &[])]
+    {
+        let (mut net, a, b) = pair(|s| s.service = service);
+        assert_eq!(net.info(a).window, 256);
+        for packets in [10, 300] {
+            net.post(a, 1, Operation::Write(b.remote(0)), &[a.sge(0, packets * 1024)]);
+        }
+        net.transmit();
+        let writes = logged(&net, Kind::Write);
+        let asks = Vec::from_iter((0..sent).filter(|nth| writes[*nth].header().ack_request));
+        assert_eq!((writes.len(), &asks[..]), (sent, asking));
     }
 }
 
 #[test]
-fn early_resends_change_neither_an_rnr_wait_nor_when_a_dead_peer_is_given_up() {
-    let (mut net, a, _) = eager_pair(&settings(|s| (s.min_rnr_timer, s.rnr_retry) = (26, 2)));
-    net.post(a, 1, Operation::Send, &[]);
+fn a_long_read_is_asked_for_in_parts_of_64_kib() {
+    let (mut net, a, b) = pair(|_| {});
+    net.post(a, 1, Operation::Read(b.remote(0)), &[a.sge(0, 140_000)]);
     net.run();
-    assert_eq!(
-        (logged(&net, Kind::Send).len(), net.completions(a)[0].status),
-        (3, Status::RnrRetryExceeded)
-    );
-
-    let (mut net, a, _) = eager_pair(&Default::default());
-    net.faults.partitioned = true;
-    let start = net.now();
-    net.post(a, 1, Operation::Send, &[]);
-    net.run();
-    assert_eq!(net.now().since(start), Duration::from_nanos(7 * (4096 << 14)));
-    assert!((8..20).contains(&logged(&net, Kind::Send).len()));
+    let parts = logged(&net, Kind::ReadRequest).into_iter().map(|sent| sent.header().length);
+    assert_eq!(Vec::from_iter(parts), [65_536, 65_536, 8928]);
 }

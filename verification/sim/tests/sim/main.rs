@@ -1,7 +1,9 @@
 //! The core's behaviour, on the simulated link.
 
+mod answers;
 mod captures;
 mod cm;
+mod early_resend;
 mod errors;
 mod flow;
 mod keys;

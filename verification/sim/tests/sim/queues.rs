@@ -194,3 +194,45 @@ fn what_is_in_use_cannot_be_destroyed_and_an_old_handle_never_reaches_a_new_obje
     assert_eq!(device.deregister(old.key), Err(Error::Stale(Resource::Key)));
     assert!(device.qp_info(Qp::from_bits(new.qp.to_bits() - (1 << 32))).is_err());
 }
+
+#[test]
+fn only_a_last_packet_that_takes_a_receive_is_solicited_and_rc_names_no_source() {
+    let (mut net, a, b) = pair(|_| {});
+    let (target, pieces) = (b.remote(0), [a.sge(0, 2000)]);
+    (0..2).for_each(|id| net.post_receive(b, id, &[b.sge(0, 2000)]));
+    for operation in
+        [Operation::Send, Operation::Write(target), Operation::WriteWithImmediate(target, [0; 4])]
+    {
+        let request = SendRequest::new(1, operation, &pieces).with_flags(SendFlags::SOLICITED);
+        net.device(a).post_send(a.qp, &request).unwrap();
+    }
+    net.transmit();
+    let solicited = net.log.iter().flatten().map(|sent| u8::from(sent.header().solicited));
+    assert_eq!(Vec::from_iter(solicited), [0, 1, 0, 0, 0, 1]);
+    net.run();
+    let sources = net.completions(b).into_iter().map(|done| done.source);
+    assert_eq!(Vec::from_iter(sources), [None; 2]);
+}
+
+#[test]
+fn a_local_request_ignores_its_gather_list() {
+    let (mut net, a, _) = pair(|_| {});
+    let mut region = Region::new(0, 8, Access::empty());
+    region.invalidatable = true;
+    let key = net.device(a).register(a.pd, region).unwrap();
+    net.post(a, 1, Operation::LocalInvalidate(key), &[a.sge(0, 8); 100]);
+    let [done] = net.completions(a).try_into().unwrap();
+    assert_eq!((done.status, done.length), (Status::Success, 0));
+}
+
+#[test]
+fn a_lost_receive_completion_ends_the_sends_at_once() {
+    let (mut net, a, b) = pair(|s| (s.cq_depth, s.overflow) = (1, Overflow::Fail));
+    net.post(a, 1, Operation::Write(b.remote(0)), &[]);
+    net.transmit();
+    for psn in [100, 101] {
+        net.post_receive(a, 2, &[]);
+        forge(&mut net, (b, a), 0x04, psn, &[], |_| {}).unwrap();
+    }
+    assert_eq!((net.wait(a), net.device(a).deadline()), (None, None));
+}

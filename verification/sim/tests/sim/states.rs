@@ -226,3 +226,33 @@ fn reset_discards_work_silently_and_the_queue_pair_can_be_used_again() {
     }
     assert_eq!(word(&mut net, b, 0), 100);
 }
+
+#[test]
+fn every_attribute_reads_back_as_it_was_set() {
+    let (net, a, b) = pair(|s| s.access = nfsrdma_core::Access::REMOTE_READ);
+    let [mut set, rts] = net.steps_to_rts(a, b, &Default::default());
+    (set.state, set.current_state, set.send_psn) = (rts.state, rts.state, rts.send_psn);
+    (set.timeout, set.retry_count, set.rnr_retry) = (rts.timeout, rts.retry_count, rts.rnr_retry);
+    (set.max_rd_atomic, set.access) = (rts.max_rd_atomic, Some(nfsrdma_core::Access::REMOTE_READ));
+    (set.pkey_index, set.port, set.qkey) = (Some(0), Some(1), Some(0));
+    assert_eq!(net.info(a).attributes, set);
+}
+
+#[test]
+fn states_and_masks_have_the_names_that_verbs_gives_them() {
+    let names = State::ALL.map(|state| state.to_string()).join(" ");
+    assert_eq!(names, "RESET INIT RTR RTS SQD SQE ERR");
+    assert_eq!((AttributeMask::AV | AttributeMask::SQ_PSN).to_string(), "AV | SQ_PSN");
+}
+
+#[test]
+fn only_sqd_drains_and_until_it_has_it_waits_for_the_peer() {
+    let (mut net, a, b) = pair(|_| {});
+    net.post(a, 1, Operation::Write(b.remote(0)), &[]);
+    net.transmit();
+    go(&mut net, a, Rts);
+    assert!(!net.info(a).draining);
+    go(&mut net, a, Sqd);
+    net.post(a, 2, Operation::Write(b.remote(0)), &[]);
+    assert!(matches!(net.wait(a).unwrap().reason, WaitingFor::Ack(_)));
+}

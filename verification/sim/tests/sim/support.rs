@@ -1,7 +1,7 @@
 //! What the tests share.
 
 use nfsrdma_core::qp::QpEvent;
-use nfsrdma_core::wire::{Header, Kind, Opcode, Packet};
+use nfsrdma_core::wire::{Header, Kind, Opcode, Packet, Syndrome};
 use nfsrdma_core::*;
 use nfsrdma_sim::{End, Network, Sent, Settings};
 
@@ -15,6 +15,27 @@ pub fn settings(change: impl FnOnce(&mut Settings)) -> Settings {
 /// Two joined ends, with the packets logged.
 pub fn pair(change: impl FnOnce(&mut Settings)) -> (Network, End, End) {
     let (mut net, a, b) = Network::pair(1, &settings(change));
+    net.log = Some(Vec::new());
+    (net, a, b)
+}
+
+/// Two joined ends with early resends, which have not measured the round trip yet.
+pub fn new_eager_pair(settings: &Settings) -> (Network, End, End) {
+    let mut net = Network::new(1);
+    let [a, b] = [(); 2].map(|()| {
+        let node = net.add_node_with(4 << 20, &Usage::each(4), |config| config.early_resend = true);
+        net.add_end(node, settings)
+    });
+    net.join(a, b, settings);
+    (net, a, b)
+}
+
+/// Likewise, after one round trip at PSN 100, and with the packets logged.
+pub fn eager_pair(settings: &Settings) -> (Network, End, End) {
+    let (mut net, a, b) = new_eager_pair(settings);
+    net.post(a, 0, Operation::Write(b.remote(0)), &[]);
+    net.run();
+    net.completions(a);
     net.log = Some(Vec::new());
     (net, a, b)
 }
@@ -90,6 +111,16 @@ pub fn forge(
     let mut header = Header::new(Opcode::from_byte(opcode).unwrap(), to.qp.number(), Psn::new(psn));
     change(&mut header);
     net.inject(from.node, to.node, &Packet { header, payload })
+}
+
+/// Hands `to` an ACK or NAK that claims to be from `from`.
+pub fn answer(
+    net: &mut Network,
+    ends: (End, End),
+    psn: u32,
+    syndrome: Syndrome,
+) -> Result<(), DropReason> {
+    forge(net, ends, 0x11, psn, &[], |header| header.syndrome = syndrome)
 }
 
 /// A shared receive queue of `depth` on a new node, and `N` joined pairs that receive from it.

@@ -126,3 +126,20 @@ fn a_failed_send_leads_to_sqe_where_receiving_goes_on_and_from_which_sending_can
     );
     assert_eq!(outcomes(&mut net, b)[1], (9, WorkKind::Receive, Success));
 }
+
+#[test]
+fn a_datagram_may_fill_the_devices_mtu_and_no_more() {
+    let (mut net, ud) = (Network::new(1), settings(|s| s.service = Service::Ud));
+    let [a, b] = [Mtu::M4096, Mtu::M1024].map(|mtu| {
+        let node = net.add_node_with(4096, &Usage::each(2), |config| config.mtu = mtu);
+        net.add_end(node, &ud)
+    });
+    net.join(a, b, &ud);
+    net.post_receive(b, 1, &[b.sge(0, 4096)]);
+    for len in [1025, 1024] {
+        net.post(a, 1, send_to(&net, a, b, ud.qkey), &[a.sge(0, len)]);
+    }
+    net.run();
+    assert_eq!(net.device(b).counters().dropped(DropReason::BadLength), 1);
+    assert_eq!(Vec::from_iter(net.completions(b).iter().map(|done| done.length)), [40 + 1024]);
+}

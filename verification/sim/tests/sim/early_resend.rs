@@ -1,0 +1,119 @@
+//! The early resend, and its estimate of the round trip. All times are virtual.
+
+use crate::support::*;
+use nfsrdma_core::wire::{Kind, Nak, Syndrome};
+use nfsrdma_core::{Instant, Operation, Status, WorkKind};
+use nfsrdma_sim::{End, Network};
+use std::time::Duration;
+
+const ACK_TIMEOUT: u128 = (4096 << 14) / 1000;
+
+fn write(net: &mut Network, a: End, b: End) {
+    net.post(a, 1, Operation::Write(b.remote(0)), &[]);
+}
+
+/// Sends a packet, and returns the microseconds until it would be sent again.
+fn patience(net: &mut Network, a: End, b: End) -> Option<u128> {
+    write(net, a, b);
+    net.transmit();
+    net.device(a).deadline().map(|deadline| deadline.since(net.now()).as_micros())
+}
+
+#[test]
+fn an_early_resend_mends_a_lost_tail_without_spending_a_retry() {
+    for lost in [Kind::Write, Kind::Ack] {
+        let (mut net, a, b) = eager_pair(&settings(|s| s.retry_count = 0));
+        drop_first(&mut net, if lost == Kind::Write { 20 } else { 1 }, move |header| {
+            header.opcode.kind() == lost
+        });
+        net.post(a, 1, Operation::Write(b.remote(0)), &[a.sge(0, 20 * 1024)]);
+        net.run();
+        assert_eq!(outcomes(&mut net, a), [(1, WorkKind::Write, Status::Success)]);
+        assert!(net.now().since(Instant::ZERO) < Duration::from_millis(3));
+        assert_eq!(net.info(a).counters.packets_resent, if lost == Kind::Write { 20 } else { 1 });
+    }
+}
+
+#[test]
+fn early_resends_change_neither_an_rnr_wait_nor_when_a_dead_peer_is_given_up() {
+    let (mut net, a, _) = eager_pair(&settings(|s| (s.min_rnr_timer, s.rnr_retry) = (26, 2)));
+    net.post(a, 1, Operation::Send, &[]);
+    net.run();
+    assert_eq!(
+        (logged(&net, Kind::Send).len(), net.completions(a)[0].status),
+        (3, Status::RnrRetryExceeded)
+    );
+
+    let (mut net, a, _) = eager_pair(&Default::default());
+    net.faults.partitioned = true;
+    let start = net.now();
+    net.post(a, 1, Operation::Send, &[]);
+    net.run();
+    assert_eq!(net.now().since(start), Duration::from_nanos(7 * (4096 << 14)));
+    assert!((8..20).contains(&logged(&net, Kind::Send).len()));
+}
+
+#[test]
+fn the_wait_is_two_smoothed_round_trips_and_four_deviations() {
+    let (mut net, a, b) = new_eager_pair(&Default::default());
+    // Mean and deviation go to 8 and 3 ms, and then to 9 and 4.25.
+    for (round_trip, wait) in [(8, ACK_TIMEOUT), (16, 28_000), (8, 35_000)] {
+        net.faults.delay = Duration::from_millis(round_trip) / 2;
+        assert_eq!(patience(&mut net, a, b), Some(wait));
+        net.run();
+    }
+}
+
+#[test]
+fn the_ack_of_an_earlier_packet_does_not_shorten_the_round_trip() {
+    let (mut net, a, b) = new_eager_pair(&Default::default());
+    net.faults.delay = Duration::from_millis(5);
+    for _ in 0..200 {
+        write(&mut net, a, b);
+        net.run_for(Duration::from_millis(4));
+    }
+    net.run();
+    assert_eq!(patience(&mut net, a, b), Some(20_000));
+}
+
+#[test]
+fn a_packet_that_was_sent_twice_is_not_timed() {
+    let (mut net, a, b) = new_eager_pair(&Default::default());
+    drop_first(&mut net, 1, |_| true);
+    write(&mut net, a, b);
+    net.run();
+    assert_eq!(patience(&mut net, a, b), Some(ACK_TIMEOUT));
+}
+
+#[test]
+fn there_is_no_early_resend_if_it_is_off_or_the_timeout_is_for_ever() {
+    let (mut net, a, b) = pair(|_| {});
+    write(&mut net, a, b);
+    net.run();
+    assert_eq!(patience(&mut net, a, b), Some(ACK_TIMEOUT));
+    let (mut net, a, b) = eager_pair(&settings(|s| s.timeout = 0));
+    assert_eq!(patience(&mut net, a, b), None);
+}
+
+#[test]
+fn an_early_resend_that_reveals_no_further_loss_keeps_the_window() {
+    let (mut net, a, b) = eager_pair(&Default::default());
+    let before = net.info(a).window;
+    drop_first(&mut net, 1, |_| true);
+    write(&mut net, a, b);
+    net.run();
+    assert_eq!((net.info(a).counters.packets_resent, net.info(a).window), (1, before + 1));
+}
+
+#[test]
+fn the_echo_of_a_nak_is_no_answer_to_an_early_resend() {
+    let (mut net, a, b) = eager_pair(&Default::default());
+    net.faults.partitioned = true;
+    net.post(a, 1, Operation::Write(b.remote(0)), &[a.sge(0, 3000)]);
+    for pause in [0, 3] {
+        net.run_for(Duration::from_millis(pause));
+        answer(&mut net, (b, a), 101, Syndrome::Nak(Nak::Sequence)).unwrap();
+    }
+    net.transmit();
+    assert_eq!(psns(&net, Kind::Write, 101), [0, 1, 2, 0, 1, 2, 0]);
+}
