@@ -58,8 +58,8 @@ impl Request {
             responder_resources: self.qpn_and_responder_resources.byte,
             initiator_depth: self.initiator_depth.byte,
             rnr_retry: self.mtu_and_rnr_retry & 7,
-            has_srq: self.cm_retries & 8 != 0,
             data: PrivateData::from_slice(&self.private_data).unwrap_or_default(),
+            ..Side::default()
         }
     }
 }
@@ -74,8 +74,8 @@ impl Reply {
             responder_resources: self.responder_resources,
             initiator_depth: self.initiator_depth,
             rnr_retry: self.rnr_retry >> 5,
-            has_srq: self.rnr_retry & 0x10 != 0,
             data: PrivateData::from_slice(&self.private_data).unwrap_or_default(),
+            ..Side::default()
         }
     }
 }

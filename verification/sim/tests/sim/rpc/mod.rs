@@ -2,7 +2,9 @@
 
 mod chunks;
 mod credits;
+mod ending;
 mod faults;
+mod limits;
 mod nfs;
 
 use crate::support::*;

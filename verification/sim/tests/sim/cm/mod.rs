@@ -1,5 +1,8 @@
 //! The connection manager.
 
+mod fields;
+mod teardown;
+
 use crate::support::*;
 use nfsrdma_core::cm::{
     ConnectionEvent as Happened, End as Ended, Offer, RejectReason, State, Target,
@@ -88,6 +91,12 @@ impl Rig {
 
     fn messages(&self) -> Vec<&'static str> {
         self.net.log.iter().flatten().filter_map(name).collect()
+    }
+
+    /// The latest message of this name, and its MAD.
+    fn last(&self, wanted: &str) -> (Sent, Vec<u8>) {
+        let sent = self.net.log.iter().flatten().rfind(|sent| name(sent) == Some(wanted)).unwrap();
+        (sent.clone(), sent.packet().payload.to_vec())
     }
 
     fn lose(&mut self, lost: &'static str, mut times: u32) {

@@ -1,0 +1,108 @@
+//! Ending connections and listeners at awkward moments.
+
+use super::*;
+
+const MOMENT: Duration = Duration::from_millis(1);
+
+#[test]
+fn an_acceptance_that_has_not_gone_becomes_a_rejection() {
+    for (gone, expected) in [(false, "REJ"), (true, "DREQ")] {
+        let mut rig = Rig::new();
+        let (_, passive) = (rig.connect(), rig.request());
+        rig.accept(passive);
+        if gone {
+            rig.net.transmit();
+        }
+        rig.net.device(rig.server).disconnect(passive).unwrap();
+        rig.net.transmit();
+        assert_eq!(rig.messages().last(), Some(&expected));
+    }
+}
+
+#[test]
+fn a_repeated_request_gets_the_acceptance_again_at_once() {
+    let mut rig = Rig::new();
+    let (active, passive) = (rig.connect(), rig.request());
+    rig.lose("REP", 1);
+    rig.accept(passive);
+    rig.net.run_for(MOMENT);
+    let (request, _) = rig.last("REQ");
+    rig.net.deliver(&request.envelope, &request.bytes).unwrap();
+    rig.net.run_for(MOMENT);
+    assert_eq!(rig.happened(rig.client), [(active, Happened::Established)]);
+}
+
+#[test]
+fn an_acceptance_that_comes_after_the_end_is_rejected() {
+    let mut rig = Rig::new();
+    let (active, passive) = (rig.connect(), rig.request());
+    rig.lose("REJ", 1);
+    rig.net.device(rig.client).disconnect(active).unwrap();
+    rig.accept(passive);
+    rig.net.run_for(MOMENT);
+    assert_eq!(rig.closed(rig.server), Ended::Rejected(RejectReason::INVALID_COMM_ID));
+
+    let mut rig = Rig::new();
+    let (active, _) = rig.establish();
+    rig.net.device(rig.client).disconnect(active).unwrap();
+    rig.net.run();
+    let (reply, _) = rig.last("REP");
+    rig.net.deliver(&reply.envelope, &reply.bytes).unwrap();
+    rig.net.run();
+    assert_eq!(rig.messages()[3..], ["DREQ", "DREP", "REJ"]);
+}
+
+#[test]
+fn a_goodbye_ends_with_its_answer_or_with_its_retries() {
+    for (dead, expected) in [(false, ["DREQ", "DREP"]), (true, ["DREQ", "DREQ"])] {
+        let mut rig = Rig::new();
+        rig.target.cm_retries = 1;
+        let (active, _) = rig.establish();
+        rig.net.faults.partitioned = dead;
+        rig.net.device(rig.client).disconnect(active).unwrap();
+        rig.net.run();
+        assert_eq!((&rig.messages()[3..], rig.closed(rig.client)), (&expected[..], Ended::Local));
+    }
+}
+
+#[test]
+fn closing_a_listener_rejects_just_its_requests_that_nobody_has_heard_of() {
+    let mut rig = Rig::new();
+    let in_use = Err(Error::InUse(Resource::Listener));
+    assert_eq!(rig.net.device(rig.server).listen(PORT, 2), in_use);
+    let listener = rig.net.device(rig.server).listen(PORT + 1, 8).unwrap();
+    let connect = |rig: &mut Rig, port| {
+        rig.client = rig.net.add_end(rig.client.node, &Settings::default());
+        rig.target.port = port;
+        let active = rig.connect();
+        rig.net.run_for(MOMENT);
+        active
+    };
+    connect(&mut rig, PORT + 1);
+    assert_eq!(rig.happened(rig.server).len(), 1);
+    let (unheard, _) = (connect(&mut rig, PORT + 1), connect(&mut rig, PORT));
+    rig.net.device(rig.server).unlisten(listener).unwrap();
+    let late = connect(&mut rig, PORT + 1);
+    let rejected = |id, reason| (id, Happened::Closed(Ended::Rejected(reason)));
+    let mut ended = rig.happened(rig.client);
+    ended.sort_by_key(|(id, _)| *id == late);
+    assert_eq!(
+        ended,
+        [rejected(unheard, RejectReason::CONSUMER), rejected(late, RejectReason::NO_LISTENER)]
+    );
+}
+
+#[test]
+fn a_full_table_gives_up_no_connection_that_is_held() {
+    let mut rig = Rig::new();
+    rig.target.port += 1;
+    for _ in 0..8 {
+        rig.connect();
+        rig.net.run();
+        let reset = Attributes::to(qp::State::Reset);
+        rig.net.device(rig.client).modify_qp(rig.client.qp, &reset).unwrap();
+        rig.net.initialise(rig.client, &Settings::default());
+    }
+    let ninth = rig.net.device(rig.client).connect(rig.client.qp, &rig.target, &offer(&[]));
+    assert_eq!(ninth, Err(Error::Full(Resource::Connection)));
+}
