@@ -53,14 +53,13 @@ impl Tree<'_> {
         }
     }
 
-    /// Tests every mutant, and returns the survivors.
-    fn test(&mut self) -> Result<BTreeSet<String>> {
+    /// Tests every mutant, and returns the survivors. The slow tests are spared those that are known.
+    fn test(&mut self, known: impl Fn(&str) -> bool) -> Result<BTreeSet<String>> {
         self.weave()?;
-        let (mut suite, mut survivors) =
-            (Suite::new(std::env::var_os("QUICK").is_some())?, BTreeSet::new());
+        let (mut suite, mut survivors) = (Suite::new()?, BTreeSet::new());
         let mut judge = |mutant: &Mutant, number| -> Result<()> {
             let name = &mutant.name;
-            match suite.killer(number)? {
+            match suite.killer(number, !known(name))? {
                 Some(test) => println!("killed    {name}, by {test}"),
                 None => {
                     println!("survived  {name}, at line {}", mutant.line());
@@ -111,7 +110,10 @@ fn main() -> Result<ExitCode> {
     }
     fs::write("core/src/lib.rs", fs::read_to_string("core/src/lib.rs")? + SWITCH)?;
 
-    let survivors = tree.test()?;
+    let explained = fs::read_to_string(explained)?;
+    let entries = explained.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let known = |name: &str| entries.clone().any(|entry| covers(entry, name));
+    let survivors = tree.test(known)?;
     fs::write(alive, survivors.iter().map(|name| format!("{name}\n")).collect::<String>())?;
     let mut scores = BTreeMap::<_, [usize; 3]>::new();
     for (number, Mutant { name, .. }) in mutants.iter().enumerate() {
@@ -123,10 +125,8 @@ fn main() -> Result<ExitCode> {
         println!("{part}: {killed} killed, {survived} survived, {unviable} do not compile");
     }
 
-    let explained = fs::read_to_string(explained)?;
-    let entries = explained.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     let mut complaints: Vec<_> = (survivors.iter())
-        .filter(|name| !entries.clone().any(|entry| covers(entry, name)))
+        .filter(|name| !known(name))
         .map(|name| format!("NOT EXPLAINED: {name}"))
         .collect();
     let outdated = |entry: &&str| wanted(entry) && !survivors.iter().any(|s| covers(entry, s));

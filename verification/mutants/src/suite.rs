@@ -65,7 +65,7 @@ pub struct Suite(Vec<Test>);
 
 impl Suite {
     /// Builds the tests, and times them. With no mutant chosen, all must pass.
-    pub fn new(only_quick: bool) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let mut tests = Vec::new();
         for program in Self::build()? {
             let list = String::from_utf8(Command::new(&program).arg("--list").output()?.stdout)?;
@@ -78,7 +78,6 @@ impl Suite {
                 tests.push(Test { time: children_time()? - start, ..test });
             }
         }
-        tests.retain(|test| !only_quick || test.time <= QUICK);
         tests.sort_by_key(|test| test.time);
         Ok(Self(tests))
     }
@@ -97,11 +96,12 @@ impl Suite {
     }
 
     /// The first test that fails. A quick one goes to the front, as it may well kill the next too.
-    pub fn killer(&mut self, mutant: Option<usize>) -> Result<Option<String>> {
-        for nth in 0..self.0.len() {
+    pub fn killer(&mut self, mutant: Option<usize>, slow_too: bool) -> Result<Option<String>> {
+        let quick = self.0.partition_point(|test| test.time <= QUICK);
+        for nth in 0..if slow_too { self.0.len() } else { quick } {
             if !self.0[nth].passes(mutant)? {
                 let name = self.0[nth].name.clone();
-                if self.0[nth].time <= QUICK {
+                if nth < quick {
                     self.0[..=nth].rotate_right(1);
                 }
                 return Ok(Some(name));
