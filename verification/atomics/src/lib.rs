@@ -39,13 +39,15 @@ fn location<T>(pointer: *const T) -> u64 {
     pointer.expose_provenance() as u64
 }
 
-/// Both ways for a peer to take a word from `from` to `from + 1`. They return its old value.
-const STEPS: [fn(u64, u64) -> u64; 2] = [
+/// A peer's way to take a word from `from` to `from + 1`. It returns the old value.
+type Step = fn(word: u64, from: u64) -> u64;
+
+const STEPS: [Step; 2] = [
     |word, _| Pointers.fetch_add(word, 1).unwrap(),
     |word, from| Pointers.compare_swap(word, from, from + 1).unwrap(),
 ];
 
-fn each_atomic(property: &str, peer: fn(&Region, fn(u64, u64) -> u64), program: fn(&Region)) {
+fn each_atomic(property: &str, peer: fn(&Region, Step), program: fn(&Region)) {
     for (name, step) in ["fetch and add", "compare and swap"].into_iter().zip(STEPS) {
         explore(&format!("{property} [{name}, 2 threads]"), move || {
             let region = Arc::new(Region { data: UnsafeCell::new(0), word: AtomicU64::new(0) });
