@@ -132,6 +132,9 @@ fn a_connection_carries_private_data_and_programs_both_queue_pairs_as_linux_does
             .starts_with(b"welcome\0")
     );
 
+    let info = rig.net.device(client).connection_info(active).unwrap();
+    assert_eq!((info.peer_responder_resources, info.peer_initiator_depth), (2, 8));
+
     let [ours, theirs] = [client, server].map(|end| rig.net.info(end).attributes);
     assert_eq!((ours.send_psn, ours.receive_psn), (theirs.receive_psn, theirs.send_psn));
     let terms = |a: Attributes| {

@@ -106,3 +106,20 @@ fn a_full_table_gives_up_no_connection_that_is_held() {
     let ninth = rig.net.device(rig.client).connect(rig.client.qp, &rig.target, &offer(&[]));
     assert_eq!(ninth, Err(Error::Full(Resource::Connection)));
 }
+
+#[test]
+fn a_queue_pair_in_an_acceptance_ends_its_stale_connection_and_the_new_one() {
+    let mut rig = Rig::new();
+    let (_, old) = rig.establish();
+    rig.lose("DREQ", 1);
+    rig.net.device(rig.client).modify_qp(rig.client.qp, &Attributes::to(qp::State::Reset)).unwrap();
+    rig.net.initialise(rig.client, &Settings::default());
+    rig.net.device(rig.client).listen(PORT, 1).unwrap();
+    (rig.client, rig.server) = (rig.net.add_end(rig.server.node, &Settings::default()), rig.client);
+    rig.target.route = rig.net.route(rig.client.node, rig.server.node);
+    let (new, passive) = (rig.connect(), rig.request());
+    rig.accept(passive);
+    rig.net.run();
+    let ended = rig.happened(rig.client);
+    assert!([old, new].iter().all(|id| ended.contains(&(*id, Happened::Closed(Ended::Stale)))));
+}
