@@ -4,13 +4,11 @@
 //! for C programmers. The libtirpc transports are C, in `tirpc/`, and use that header.
 
 mod abi;
-mod alarm;
 mod config;
 mod exports;
 mod failure;
 mod handle;
 mod host;
-mod keeper;
 mod nfsd;
 mod pointers;
 mod report;

@@ -1,8 +1,10 @@
 //! The core's behaviour, on the simulated link.
 
+mod answers;
 mod captures;
 mod changes;
 mod cm;
+mod early_resend;
 mod errors;
 mod flow;
 mod keys;

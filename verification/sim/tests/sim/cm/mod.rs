@@ -1,5 +1,8 @@
 //! The connection manager.
 
+mod fields;
+mod teardown;
+
 use crate::support::*;
 use nfsrdma_core::cm::{
     ConnectionEvent as Happened, End as Ended, Offer, RejectReason, State, Target,
@@ -90,6 +93,12 @@ impl Rig {
         self.net.log.iter().flatten().filter_map(name).collect()
     }
 
+    /// The latest message of this name, and its MAD.
+    fn last(&self, wanted: &str) -> (Sent, Vec<u8>) {
+        let sent = self.net.log.iter().flatten().rfind(|sent| name(sent) == Some(wanted)).unwrap();
+        (sent.clone(), sent.packet().payload.to_vec())
+    }
+
     fn lose(&mut self, lost: &'static str, mut times: u32) {
         self.net.drop_if(move |sent| {
             name(sent) == Some(lost) && times.checked_sub(1).map(|left| times = left).is_some()
@@ -122,6 +131,9 @@ fn a_connection_carries_private_data_and_programs_both_queue_pairs_as_linux_does
             .private_data
             .starts_with(b"welcome\0")
     );
+
+    let info = rig.net.device(client).connection_info(active).unwrap();
+    assert_eq!((info.peer_responder_resources, info.peer_initiator_depth), (2, 8));
 
     let [ours, theirs] = [client, server].map(|end| rig.net.info(end).attributes);
     assert_eq!((ours.send_psn, ours.receive_psn), (theirs.receive_psn, theirs.send_psn));
