@@ -1,0 +1,147 @@
+//! One open device.
+
+use crate::error::{check, system};
+use crate::manager::Id;
+use crate::owned::Owned;
+use crate::{Error, Library, Token, limits};
+use nfsrdma_abi::*;
+use nfsrdma_core::rpc::Config;
+use std::ffi::CStr;
+use std::io::ErrorKind;
+use std::mem::ManuallyDrop;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::ptr::null_mut;
+use std::sync::{Mutex, PoisonError};
+
+/// A port that has lost its link for a moment, and may yet keep its connections.
+const PORT_ACTIVE_DEFER: u32 = 5;
+
+/// The context of every adapter in this process. librdmacm gives all hosts the same ones.
+static CONTEXTS: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+
+/// A device's attributes and completion channel. Its connections must be dropped before it.
+pub(crate) struct Adapter {
+    pub library: &'static Library,
+    pub name: String,
+    pub attributes: ibv_device_attr,
+    pub is_iwarp: bool,
+    /// The address by which it was found.
+    pub address: IpAddr,
+    /// Set before it is dropped, if the kernel is taking the device away.
+    pub removed: bool,
+    channel: ManuallyDrop<Owned<ibv_comp_channel>>,
+    /// An idle ID on the device. It keeps the context open, and hears of the device's removal. The
+    /// context's own events are left alone, because the whole process shares them.
+    pub anchor: Id,
+}
+
+impl Adapter {
+    /// Opens the device that `anchor` is bound to.
+    pub fn open(library: &'static Library, anchor: Id, address: IpAddr) -> Result<Self, Error> {
+        let (context, mut attributes) = (anchor.context(), ibv_device_attr::default());
+        if context.is_null() {
+            return Err(Error::NotOwned(address, None));
+        }
+        // SAFETY: the anchor keeps the context and its device, whose name is terminated. The
+        // channel is ours alone, and is dropped before the anchor.
+        let (name, transport, channel) = unsafe {
+            check((library.ibv_query_device)(context, &mut attributes), "query the device")?;
+            let (device, channel) =
+                (&*(*context).device, (library.ibv_create_comp_channel)(context));
+            let channel =
+                Owned::new(channel, library.ibv_destroy_comp_channel, "make a completion channel")?;
+            (CStr::from_ptr(device.name.as_ptr()), device.transport_type, channel)
+        };
+        CONTEXTS.lock().unwrap_or_else(PoisonError::into_inner).push(context.addr());
+        let adapter = Self {
+            library,
+            name: name.to_string_lossy().into_owned(),
+            attributes,
+            is_iwarp: transport == IBV_TRANSPORT_IWARP,
+            address,
+            removed: false,
+            channel: ManuallyDrop::new(channel),
+            anchor,
+        };
+        rustix::io::ioctl_fionbio(&adapter, true).map_err(system("set up polling"))?;
+        Ok(adapter)
+    }
+
+    pub fn context(&self) -> *mut ibv_context {
+        self.anchor.context()
+    }
+
+    pub fn channel(&self) -> *mut ibv_comp_channel {
+        self.channel.get()
+    }
+
+    fn port(&self, port: u8) -> Result<ibv_port_attr, Error> {
+        let mut attributes = ibv_port_attr::default();
+        // SAFETY: the context is live, and the output is a local.
+        let result =
+            unsafe { (self.library.ibv_query_port)(self.context(), port, &mut attributes) };
+        check(result, "query the port").map(|()| attributes)
+    }
+
+    pub fn is_up(&self, port: u8) -> bool {
+        self.port(port).is_ok_and(|port| matches!(port.state, IBV_PORT_ACTIVE | PORT_ACTIVE_DEFER))
+    }
+
+    /// The settings that a connection on this port can have.
+    pub fn fit(&self, config: &Config, port: u8) -> Result<Config, Error> {
+        limits::fit(*config, &self.attributes, &self.port(port)?)
+            .map_err(|why| Error::Unsuitable(self.name.clone(), why))
+    }
+
+    /// Takes the token of a completion queue that has woken, without waiting.
+    pub fn next(&mut self) -> Result<Option<Token>, Error> {
+        let (mut cq, mut token) = (null_mut(), null_mut());
+        // SAFETY: the channel is live, and the outputs are locals.
+        let got = unsafe { (self.library.ibv_get_cq_event)(self.channel(), &mut cq, &mut token) };
+        match check(got, "read a completion event") {
+            Err(Error::System(_, error)) if error.kind() == ErrorKind::WouldBlock => {
+                return Ok(None);
+            }
+            result => result?,
+        }
+        // SAFETY: the kernel drops the events of a queue that is destroyed, so this one is live.
+        unsafe { (self.library.ibv_ack_cq_events)(cq, 1) };
+        Ok(Some(Token(token.addr())))
+    }
+
+    /// Soft-RoCE's removal waits until every process has closed the device, and librdmacm has no
+    /// call that does so. Its descriptors are replaced, not closed, as it may still close them.
+    fn let_go(&self) {
+        let Ok(nothing) = std::fs::File::open("/dev/null") else { return };
+        let context = self.context();
+        // SAFETY: the anchor keeps the context, and so its descriptors. Calls on it fail from now
+        // on, as they do when the kernel takes a card away.
+        unsafe {
+            for fd in [(*context).cmd_fd, (*context).async_fd].into_iter().filter(|fd| *fd >= 0) {
+                libc::dup3(nothing.as_raw_fd(), fd, libc::O_CLOEXEC);
+            }
+        }
+    }
+}
+
+impl AsFd for Adapter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open for as long as the channel lives.
+        unsafe { BorrowedFd::borrow_raw((*self.channel()).fd) }
+    }
+}
+
+impl Drop for Adapter {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses it after this.
+        unsafe { ManuallyDrop::drop(&mut self.channel) };
+        let (context, mut open) =
+            (self.context().addr(), CONTEXTS.lock().unwrap_or_else(PoisonError::into_inner));
+        open.iter().position(|open| *open == context).map(|ours| open.swap_remove(ours));
+        // Another host needs the descriptors until it has destroyed its own queues.
+        if self.removed && !open.contains(&context) {
+            self.let_go();
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! One connection's state, and the engine's way to its queue pair.
+
+use crate::manager::{Id, Offer};
+use crate::queues::Queues;
+use crate::{Error, Token};
+use memmap2::MmapRaw;
+use nfsrdma_core::rpc::{self, ChannelError, Span, Work};
+use nfsrdma_core::{Access, Key, Mtu, Remote};
+use std::time::Instant;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage {
+    /// We find the way to the server, and then ask it.
+    Connecting,
+    /// A client has asked.
+    Requested,
+    Accepted,
+    Established,
+    /// Everything on the device is released. The arena stays, for the replies that had come.
+    Ended,
+}
+
+/// What the periodic check has seen of a connection.
+#[derive(Default)]
+pub(crate) struct Watch {
+    /// Requests in the send queue.
+    pub sends: u32,
+    /// Checks since one of them last completed.
+    pub stalled: u32,
+    /// Whether anything has completed since the last check.
+    pub active: bool,
+    /// Whether the last check found its port down.
+    pub down: bool,
+}
+
+/// The fields are in the order in which they must be dropped.
+pub(crate) struct Connection {
+    pub queues: Option<Queues>,
+    pub id: Option<Id>,
+    pub arena: Option<MmapRaw>,
+    pub adapter: Token,
+    pub stage: Stage,
+    pub mtu: Option<Mtu>,
+    /// For a request, this starts with the most that the peer allows.
+    pub offer: Offer,
+    /// The peer's private data.
+    pub private_data: Vec<u8>,
+    /// When to give up, until it is established.
+    pub deadline: Option<Instant>,
+    pub watch: Watch,
+}
+
+impl Connection {
+    pub fn new(id: Id, adapter: Token, stage: Stage) -> Self {
+        Self {
+            queues: None,
+            mtu: id.mtu(),
+            id: Some(id),
+            arena: None,
+            adapter,
+            stage,
+            offer: Offer::default(),
+            private_data: Vec::new(),
+            deadline: None,
+            watch: Watch::default(),
+        }
+    }
+
+    /// Tells the peer, and frees everything on the device without waiting for the peer or a flush.
+    pub fn release(&mut self) {
+        if let (Some(id), Stage::Accepted | Stage::Established) = (&mut self.id, self.stage) {
+            id.disconnect();
+        }
+        self.queues = None;
+        self.id = None;
+        (self.stage, self.deadline) = (Stage::Ended, None);
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+/// An engine's way to one connection. It is cheap, and meant to be made anew for each call.
+pub struct Channel<'a> {
+    pub(crate) connection: &'a mut Connection,
+    pub(crate) token: Token,
+    /// Where a refusal is noted. No completion follows one, so the host has to end the connection.
+    pub(crate) refusals: &'a mut Vec<(Token, Error)>,
+}
+
+impl Channel<'_> {
+    fn with<T>(
+        &mut self,
+        work: impl FnOnce(&mut Queues) -> Result<T, Error>,
+    ) -> Result<T, ChannelError> {
+        work(self.connection.queues.as_mut().ok_or(ChannelError)?).map_err(|error| {
+            self.refusals.push((self.token, error));
+            ChannelError
+        })
+    }
+}
+
+impl rpc::Channel for Channel<'_> {
+    fn arena(&mut self) -> &mut [u8] {
+        let Some(arena) = &self.connection.arena else { return &mut [] };
+        // SAFETY: the mapping is initialised, and is reached only through this exclusive borrow.
+        // The device writes to spans that are posted, which the engine leaves alone until they
+        // complete. A client's peer can also write to the inbound chunks at any time: there the
+        // engine reads no length or offset, and its caller copies a message out before use.
+        unsafe { std::slice::from_raw_parts_mut(arena.as_mut_ptr(), arena.len()) }
+    }
+
+    fn post(&mut self, id: u32, work: Work) -> Result<(), ChannelError> {
+        self.with(|queues| queues.post(id, work))?;
+        self.connection.watch.sends += u32::from(!matches!(work, Work::Receive(_)));
+        Ok(())
+    }
+
+    fn expose(&mut self, span: Span, access: Access) -> Result<Remote, ChannelError> {
+        self.with(|queues| queues.remote(span, access))
+    }
+
+    /// A key lasts as long as its connection.
+    fn conceal(&mut self, _: Key) {}
+}

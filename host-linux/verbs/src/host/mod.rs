@@ -1,0 +1,135 @@
+//! The connections of one local address, behind one descriptor.
+
+mod devices;
+mod drive;
+mod openings;
+
+use crate::adapter::Adapter;
+use crate::connection::{Connection, Stage};
+use crate::manager::{Id, Manager};
+use crate::{Channel, Error, Machine};
+use nfsrdma_core::Mtu;
+use nfsrdma_core::cm::End;
+use std::collections::{BTreeMap, VecDeque};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+/// Names one of a host's connections. It is never used for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Token(pub usize);
+
+/// The listener's token, and the event channel's among the descriptors.
+const MANAGER: Token = Token(0);
+
+/// What a [`Host`] has to tell. `Closed` and `Failed` are a connection's last event: its work is
+/// void, and it only remains to [`Host::close`] it.
+#[derive(Debug)]
+pub enum Event {
+    /// A client asks to connect: [`Host::prepare`] and [`Host::accept`], or [`Host::reject`].
+    Request(Token, SocketAddr),
+    /// Both queue pairs are ready.
+    Established(Token),
+    /// The request with this ID has succeeded, and received this many bytes.
+    Completed(Token, u32, u32),
+    /// The connection manager has ended the connection.
+    Closed(Token, End),
+    /// The connection has failed.
+    Failed(Token, Error),
+}
+
+/// Connections on the kernel device that owns an address, or for a wildcard on all devices.
+///
+/// Dropping it disconnects everything, and waits for no peer.
+pub struct Host {
+    // These four are in the order in which they must be dropped.
+    connections: BTreeMap<Token, Connection>,
+    listener: Option<Id>,
+    adapters: BTreeMap<Token, Adapter>,
+    manager: Manager,
+    epoll: OwnedFd,
+    machine: Machine,
+    address: IpAddr,
+    /// The only device to use.
+    only: Option<String>,
+    patience: Duration,
+    last_token: usize,
+    events: VecDeque<Event>,
+    refusals: Vec<(Token, Error)>,
+    /// The device whose removal has ended the listener.
+    gone: Option<String>,
+    next_check: Option<Instant>,
+    /// No connection's deadline is earlier.
+    next_deadline: Option<Instant>,
+    /// Whether a drive left events unread.
+    unread: bool,
+}
+
+impl Host {
+    fn new_token(&mut self) -> Token {
+        self.last_token += 1;
+        Token(self.last_token)
+    }
+
+    /// The way to a connection's queue pair and arena.
+    pub fn channel(&mut self, token: Token) -> Option<Channel<'_>> {
+        let connection = self.connections.get_mut(&token)?;
+        Some(Channel { connection, token, refusals: &mut self.refusals })
+    }
+
+    fn stage(&self, token: Token) -> Stage {
+        self.connections.get(&token).map_or(Stage::Ended, |connection| connection.stage)
+    }
+
+    /// Whether a client's connection is still being made, so that nothing can be sent yet.
+    pub fn is_connecting(&self, token: Token) -> bool {
+        self.stage(token) == Stage::Connecting
+    }
+
+    /// Whether a connection is made, and has not ended.
+    pub fn is_established(&self, token: Token) -> bool {
+        self.stage(token) == Stage::Established
+    }
+
+    /// Whether a connection has its last event, or is about to.
+    pub fn is_ending(&self, token: Token) -> bool {
+        self.stage(token) == Stage::Ended || self.refusals.iter().any(|(of, _)| *of == token)
+    }
+
+    /// The requests in a connection's send queue.
+    pub fn sends(&self, token: Token) -> u32 {
+        self.connections.get(&token).map_or(0, |connection| connection.watch.sends)
+    }
+
+    /// The private data of the peer's request, acceptance or rejection.
+    pub fn private_data(&self, token: Token) -> &[u8] {
+        self.connections.get(&token).map_or(&[], |connection| &connection.private_data)
+    }
+
+    /// A connection's path MTU, which the kernel chooses.
+    pub fn mtu(&self, token: Token) -> Option<Mtu> {
+        self.connections.get(&token)?.mtu
+    }
+
+    /// The local address.
+    pub fn address(&self) -> IpAddr {
+        self.address
+    }
+
+    /// Ends a connection at once, with no event. Its arena stays until [`Self::close`].
+    pub fn disconnect(&mut self, token: Token) {
+        self.connections.get_mut(&token).map(Connection::release);
+    }
+
+    /// Disconnects if need be, and frees the connection.
+    pub fn close(&mut self, token: Token) {
+        self.connections.remove(&token);
+    }
+}
+
+impl AsFd for Host {
+    /// It is readable when there is something for [`Host::drive`].
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}

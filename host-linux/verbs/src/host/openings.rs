@@ -1,0 +1,143 @@
+//! How a connection begins.
+
+use super::{Event, Host, MANAGER, Token};
+use crate::connection::{Connection, Stage};
+use crate::manager::{Id, Offer};
+use crate::queues::{Queues, Registration, map_arena};
+use crate::{Error, limits};
+use nfsrdma_core::rpc::{Config, Role};
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+fn over() -> Error {
+    Error::System("set the connection up", ErrorKind::NotConnected.into())
+}
+
+impl Host {
+    /// Takes requests for a port. It fails if not even one connection's memory could be pinned.
+    pub fn listen(&mut self, port: u16, backlog: u32, config: &Config) -> Result<(), Error> {
+        if let Some(adapter) = self.usable().next() {
+            let config = adapter.fit(config, adapter.anchor.port())?;
+            let arena = map_arena(&config)?;
+            Registration::new(adapter, &config, &arena)
+                .map_err(|why| self.explain(why, &config))?;
+        }
+        let address = SocketAddr::new(self.address, port);
+        let listener = self.manager.bind(address, MANAGER);
+        let listener = listener.and_then(|mut id| id.listen(backlog).map(|()| id));
+        self.listener = Some(listener.map_err(|error| match &error {
+            // The address is known to be ours, so both of these are about the port.
+            Error::System(_, cause)
+                if matches!(cause.kind(), ErrorKind::AddrInUse | ErrorKind::AddrNotAvailable) =>
+            {
+                Error::PortTaken(address)
+            }
+            _ => error,
+        })?);
+        Ok(())
+    }
+
+    /// Stops taking requests.
+    pub fn unlisten(&mut self) {
+        self.listener = None;
+    }
+
+    /// Starts to connect, for `limit` at most. Call [`Self::prepare`] and post the receives before
+    /// the next [`Self::drive`].
+    pub fn connect(&mut self, server: SocketAddr, limit: Duration) -> Result<Token, Error> {
+        let (local, token) = (SocketAddr::new(self.address, 0), self.new_token());
+        let adapter = self.attach_usable(local)?;
+        let mut id = self.manager.bind(local, token)?;
+        let device = self.adapters.get(&adapter).filter(|device| device.context() == id.context());
+        let device = device.ok_or_else(|| Error::NotOwned(self.address, self.only.clone()))?;
+        if !device.is_up(id.port()) {
+            return Err(Error::PortDown(device.name.clone(), id.port()));
+        }
+        id.resolve_address(server, limit)?;
+        self.add(token, Connection::new(id, adapter, Stage::Connecting), limit);
+        Ok(token)
+    }
+
+    pub(super) fn on_request(&mut self, mut id: Id, read_depth: u8, private_data: Vec<u8>) {
+        let token = self.new_token();
+        id.set_token(token);
+        let known = self.usable_token(&id);
+        let adapter = known.or_else(|| {
+            self.attach_usable(id.local()?).ok()?;
+            self.usable_token(&id)
+        });
+        let Some((adapter, peer)) = adapter.zip(id.peer()) else { return id.reject(&[]) };
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let mut connection = Connection::new(id, adapter, Stage::Requested);
+        (connection.offer.initiator_depth, connection.private_data) = (read_depth, private_data);
+        self.add(token, connection, self.patience);
+        self.events.push_back(Event::Request(token, peer));
+    }
+
+    /// The adapter that `id` is on, if that may be used.
+    fn usable_token(&self, id: &Id) -> Option<Token> {
+        self.usable().find(|adapter| adapter.context() == id.context())?;
+        let found = self.adapters.iter().find(|(_, adapter)| adapter.context() == id.context());
+        found.map(|(token, _)| *token)
+    }
+
+    fn add(&mut self, token: Token, mut connection: Connection, limit: Duration) {
+        let now = Instant::now();
+        connection.deadline = now.checked_add(limit);
+        self.next_deadline = self.next_deadline.into_iter().chain(connection.deadline).min();
+        self.next_check = self.next_check.or(Some(now + self.check_period()));
+        self.connections.insert(token, connection);
+    }
+
+    /// Gives a new connection its memory and its queue pair. Returns the settings for its engine,
+    /// which are `config` within the device's limits.
+    pub fn prepare(&mut self, token: Token, config: &Config) -> Result<Config, Error> {
+        let connection = self.connections.get_mut(&token).filter(|new| new.arena.is_none());
+        let connection = connection.ok_or_else(over)?;
+        let found = self.adapters.get(&connection.adapter).zip(connection.id.as_mut());
+        let (adapter, id) = found.ok_or_else(over)?;
+        let config = adapter.fit(config, id.port())?;
+        // A server reads from its clients, and never the other way.
+        let depth = limits::read_depth(&adapter.attributes, config.role);
+        connection.offer = Offer {
+            private_data: config.private_data().encode(),
+            responder_resources: if config.role == Role::Client { depth } else { 0 },
+            initiator_depth: connection.offer.initiator_depth.min(depth),
+        };
+        let arena = connection.arena.insert(map_arena(&config)?);
+        match Queues::new(adapter, id, token, &config, arena) {
+            Ok(queues) => connection.queues = Some(queues),
+            Err(error) => return Err(self.explain(error, &config)),
+        }
+        Ok(config)
+    }
+
+    /// Regions and a card's queues are pinned, and this is how the memlock limit shows.
+    fn explain(&self, error: Error, config: &Config) -> Error {
+        match (&error, (self.machine.memlock)()) {
+            (Error::System(_, cause), Some(limit))
+                if matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EPERM)) =>
+            {
+                Error::MemoryLock { needed: config.arena_len() as u64, limit }
+            }
+            _ => error,
+        }
+    }
+
+    /// Accepts a request that has been prepared, and whose receives are posted.
+    pub fn accept(&mut self, token: Token) -> Result<(), Error> {
+        let connection = self.connections.get_mut(&token).ok_or_else(over)?;
+        let ready = connection.stage == Stage::Requested && connection.queues.is_some();
+        connection.id.as_mut().filter(|_| ready).ok_or_else(over)?.accept(&connection.offer)?;
+        connection.stage = Stage::Accepted;
+        Ok(())
+    }
+
+    /// Rejects a request. It remains to [`Self::close`] it.
+    pub fn reject(&mut self, token: Token, private_data: &[u8]) {
+        let request = self.connections.get_mut(&token).filter(|new| new.stage == Stage::Requested);
+        request.and_then(|request| request.id.as_mut()).map(|id| id.reject(private_data));
+        self.disconnect(token);
+    }
+}

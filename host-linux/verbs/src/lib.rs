@@ -1,0 +1,22 @@
+//! Connections for the RPC-over-RDMA engine on the kernel's RDMA devices, through libibverbs and
+//! librdmacm. The libraries are loaded at run time. Programs use this crate through `nfsrdma-rpc`,
+//! and only [`Error`] is a stable interface.
+//!
+//! A [`Host`] has no thread. Its owner repeats [`Host::drive`], [`Host::next_event`] until it is
+//! empty, and [`Host::wait`]. It uses only what mlx4 has: the classic post and poll calls, one piece
+//! for each request, and no memory windows.
+
+mod adapter;
+mod connection;
+mod error;
+mod host;
+mod limits;
+mod machine;
+mod manager;
+mod owned;
+mod queues;
+
+pub use connection::Channel;
+pub use error::Error;
+pub use host::{Event, Host, Token};
+pub use machine::{Library, Machine};

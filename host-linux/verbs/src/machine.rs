@@ -1,0 +1,113 @@
+//! Everything that the host asks of the machine, as tables that a test can stand in for.
+
+use crate::Error;
+use libc::sockaddr;
+use nfsrdma_abi::*;
+use rustix::process::{Resource, getrlimit};
+use std::ffi::{c_int, c_uint, c_void};
+use std::net::IpAddr;
+use std::sync::OnceLock;
+
+/// A machine's RDMA devices, addresses and libraries.
+#[derive(Clone, Copy)]
+pub struct Machine {
+    /// The names of the kernel's RDMA devices.
+    pub devices: fn() -> Vec<String>,
+    /// The addresses of its network interfaces, except loopback and link-local IPv6 ones.
+    pub addresses: fn() -> Vec<IpAddr>,
+    /// The bytes that this process may lock, if there is a limit.
+    pub memlock: fn() -> Option<u64>,
+    /// Loads the libraries. The functions must behave as their manual pages say.
+    pub library: fn() -> Result<&'static Library, Error>,
+}
+
+impl Machine {
+    /// The machine that this process runs on.
+    pub const REAL: Self = Self { devices, addresses, memlock, library };
+}
+
+fn devices() -> Vec<String> {
+    let entries = std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.map(|entry| entry.file_name().display().to_string()).collect();
+    names.sort();
+    names
+}
+
+fn addresses() -> Vec<IpAddr> {
+    let all = if_addrs::get_if_addrs().into_iter().flatten().map(|interface| interface.ip());
+    let scoped = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    all.filter(|ip| !ip.is_loopback() && !scoped(ip)).collect()
+}
+
+fn memlock() -> Option<u64> {
+    getrlimit(Resource::Memlock).current
+}
+
+fn library() -> Result<&'static Library, Error> {
+    static LOADED: OnceLock<Library> = OnceLock::new();
+    LOADED.get().map_or_else(|| Library::load().map(|new| LOADED.get_or_init(|| new)), Ok)
+}
+
+macro_rules! functions {
+    ($($file:literal { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* })*) => {
+        /// The exported functions that the host calls. Posting and polling go through the table in
+        /// a device's context, as they do in `verbs.h`.
+        #[derive(Clone, Copy)]
+        #[allow(missing_docs)]
+        pub struct Library {
+            $($(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*)*
+        }
+
+        impl Library {
+            fn load() -> Result<Self, Error> {
+                let missing = |error: libloading::Error| Error::NoLibrary(error.to_string());
+                $(
+                    // SAFETY: rdma-core's initialisers may run at any time. The library is never
+                    // unloaded, so its functions stay valid.
+                    let file = unsafe { libloading::Library::new($file) }.map_err(missing)?;
+                    let file = std::mem::ManuallyDrop::new(file);
+                    // SAFETY: each type is the function's prototype in rdma-core's headers.
+                    $(let $name = *unsafe { file.get(stringify!($name).as_bytes()) }.map_err(missing)?;)*
+                )*
+                Ok(Self { $($($name,)*)* })
+            }
+        }
+    };
+}
+
+functions! {
+    "libibverbs.so.1" {
+        ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
+        ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
+        ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
+        ibv_dealloc_pd(*mut ibv_pd) -> c_int;
+        ibv_reg_mr(*mut ibv_pd, *mut c_void, usize, c_int) -> *mut ibv_mr;
+        ibv_dereg_mr(*mut ibv_mr) -> c_int;
+        ibv_create_comp_channel(*mut ibv_context) -> *mut ibv_comp_channel;
+        ibv_destroy_comp_channel(*mut ibv_comp_channel) -> c_int;
+        ibv_create_cq(*mut ibv_context, c_int, *mut c_void, *mut ibv_comp_channel, c_int) -> *mut ibv_cq;
+        ibv_destroy_cq(*mut ibv_cq) -> c_int;
+        ibv_get_cq_event(*mut ibv_comp_channel, *mut *mut ibv_cq, *mut *mut c_void) -> c_int;
+        ibv_ack_cq_events(*mut ibv_cq, c_uint);
+    }
+    "librdmacm.so.1" {
+        rdma_create_event_channel() -> *mut rdma_event_channel;
+        rdma_destroy_event_channel(*mut rdma_event_channel);
+        rdma_get_cm_event(*mut rdma_event_channel, *mut *mut rdma_cm_event) -> c_int;
+        rdma_ack_cm_event(*mut rdma_cm_event) -> c_int;
+        rdma_create_id(*mut rdma_event_channel, *mut *mut rdma_cm_id, *mut c_void, u32) -> c_int;
+        rdma_destroy_id(*mut rdma_cm_id) -> c_int;
+        rdma_set_option(*mut rdma_cm_id, c_int, c_int, *mut c_void, usize) -> c_int;
+        rdma_bind_addr(*mut rdma_cm_id, *const sockaddr) -> c_int;
+        rdma_listen(*mut rdma_cm_id, c_int) -> c_int;
+        rdma_resolve_addr(*mut rdma_cm_id, *const sockaddr, *const sockaddr, c_int) -> c_int;
+        rdma_resolve_route(*mut rdma_cm_id, c_int) -> c_int;
+        rdma_create_qp(*mut rdma_cm_id, *mut ibv_pd, *mut ibv_qp_init_attr) -> c_int;
+        rdma_destroy_qp(*mut rdma_cm_id);
+        rdma_connect(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
+        rdma_accept(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
+        rdma_reject(*mut rdma_cm_id, *const c_void, u8) -> c_int;
+        rdma_notify(*mut rdma_cm_id, u32) -> c_int;
+        rdma_disconnect(*mut rdma_cm_id) -> c_int;
+    }
+}

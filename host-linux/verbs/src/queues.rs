@@ -1,0 +1,232 @@
+//! One connection's objects on a device: a domain, three regions, a completion queue and a queue
+//! pair. They are made once, and nothing is registered afterwards.
+
+use crate::adapter::Adapter;
+use crate::error::{check, system};
+use crate::manager::Id;
+use crate::owned::Owned;
+use crate::{Error, Token};
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use nfsrdma_abi::*;
+use nfsrdma_core::rpc::{Config, Role, Span, Work};
+use nfsrdma_core::{Access, Key, Remote, WorkKind};
+use std::ffi::c_int;
+use std::io::ErrorKind;
+use std::ptr::{null_mut, without_provenance_mut};
+
+/// The most completions in one poll.
+const BATCH: usize = 32;
+
+/// A work request's ID has its kind above the engine's 32 bits, as an index into this. A card
+/// leaves the opcode of a failed completion as it found it.
+const KINDS: [WorkKind; 4] = [WorkKind::Receive, WorkKind::Send, WorkKind::Write, WorkKind::Read];
+
+/// A request that has succeeded.
+pub(crate) struct Done {
+    pub id: u32,
+    pub kind: WorkKind,
+    /// The bytes received.
+    pub length: u32,
+}
+
+struct Region {
+    span: Span,
+    /// What the peer may do with it.
+    remote: Access,
+    mr: Owned<ibv_mr>,
+}
+
+/// An arena's registration. Its own domain keeps its keys useless on any other connection.
+pub(crate) struct Registration {
+    regions: Vec<Region>,
+    pd: Owned<ibv_pd>,
+}
+
+/// It must be dropped before its ID, its adapter and its arena.
+pub(crate) struct Queues {
+    /// The ID, as the owner of its queue pair.
+    qp: Owned<rdma_cm_id, ()>,
+    cq: Owned<ibv_cq>,
+    memory: Registration,
+}
+
+/// Fresh zeroed memory, so that a peer never sees what another connection left.
+pub(crate) fn map_arena(config: &Config) -> Result<MmapRaw, Error> {
+    let arena = MmapOptions::new().len(config.arena_len()).map_anon();
+    // On an older kernel a fork would move the parent off the pages that the device uses.
+    let arena = arena.and_then(|arena| arena.advise(Advice::DontFork).map(|()| arena.into()));
+    arena.map_err(system("map a connection's memory"))
+}
+
+impl Registration {
+    /// It must be dropped before `adapter` and `arena`.
+    pub fn new(adapter: &Adapter, config: &Config, arena: &MmapRaw) -> Result<Self, Error> {
+        let (library, chunks) = (adapter.library, config.chunk_memory);
+        let buffers = config.arena_len() as u32 - 2 * chunks;
+        let client = |access| if config.role == Role::Client { access } else { Access::empty() };
+        let pools = [
+            (Span { offset: 0, len: buffers }, Access::empty()),
+            (Span { offset: buffers, len: chunks }, client(Access::REMOTE_WRITE)),
+            (Span { offset: buffers + chunks, len: chunks }, client(Access::REMOTE_READ)),
+        ];
+        // SAFETY: the context is live, and the domain is ours alone.
+        let pd = unsafe {
+            let pd = (library.ibv_alloc_pd)(adapter.context());
+            Owned::new(pd, library.ibv_dealloc_pd, "make a protection domain")?
+        };
+        let register = |(span, remote): (Span, Access)| {
+            let start = arena.as_mut_ptr().wrapping_add(span.offset as usize).cast();
+            let access = (remote | Access::LOCAL_WRITE).bits().into();
+            // SAFETY: the span lies in the arena, which outlives the region, as does the domain.
+            let mr = unsafe {
+                let mr = (library.ibv_reg_mr)(pd.get(), start, span.len as usize, access);
+                Owned::new(mr, library.ibv_dereg_mr, "register memory")?
+            };
+            Ok(Region { span, remote, mr })
+        };
+        let regions = pools.into_iter().filter(|(span, _)| span.len > 0).map(register);
+        Ok(Self { regions: regions.collect::<Result<_, Error>>()?, pd })
+    }
+
+    /// The region that holds all of `span`, and the span's address.
+    fn find(&self, span: Span) -> Option<(&Region, ibv_mr, u64)> {
+        self.regions.iter().find_map(|region| {
+            let skip = span.offset.checked_sub(region.span.offset)?;
+            (span.len <= region.span.len.checked_sub(skip)?).then_some(())?;
+            // SAFETY: the region is live, and nothing changes its fields.
+            let mr = unsafe { *region.mr.get() };
+            Some((region, mr, mr.addr.expose_provenance() as u64 + u64::from(skip)))
+        })
+    }
+}
+
+impl Queues {
+    /// Gives `id` a queue pair in INIT, whose completions wake the adapter with `token`.
+    pub fn new(
+        adapter: &Adapter,
+        id: &mut Id,
+        token: Token,
+        config: &Config,
+        arena: &MmapRaw,
+    ) -> Result<Self, Error> {
+        let (library, memory) = (adapter.library, Registration::new(adapter, config, arena)?);
+        let (sends, receives) = (u32::from(config.send_depth), config.slots() as u32);
+        let (entries, token) = ((sends + receives) as c_int, without_provenance_mut(token.0));
+        // SAFETY: every object is live, and the fields' order drops each before what it needs.
+        let queues = unsafe {
+            let cq =
+                (library.ibv_create_cq)(adapter.context(), entries, token, adapter.channel(), 0);
+            let cq = Owned::new(cq, library.ibv_destroy_cq, "make a completion queue")?;
+            let mut attributes = ibv_qp_init_attr {
+                send_cq: cq.get(),
+                recv_cq: cq.get(),
+                cap: ibv_qp_cap {
+                    max_send_wr: sends,
+                    max_recv_wr: receives,
+                    max_send_sge: 1,
+                    max_recv_sge: 1,
+                    max_inline_data: 0,
+                },
+                qp_type: IBV_QPT_RC,
+                ..Default::default()
+            };
+            let doing = "make a queue pair";
+            check((library.rdma_create_qp)(id.get(), memory.pd.get(), &mut attributes), doing)?;
+            Self { qp: Owned::new(id.get(), library.rdma_destroy_qp, doing)?, cq, memory }
+        };
+        queues.arm().map(|()| queues)
+    }
+
+    fn operations(&self) -> &ibv_context_ops {
+        // SAFETY: the queue's context outlives it, and its table never changes.
+        unsafe { &(*(*self.cq.get()).context).ops }
+    }
+
+    /// Asks to be woken by the next completion. Those already queued wake nobody, so poll next.
+    pub fn arm(&self) -> Result<(), Error> {
+        let doing = "ask for completion events";
+        let notify = provided(self.operations().req_notify_cq, doing)?;
+        // SAFETY: the queue is live.
+        check(unsafe { notify(self.cq.get(), 0) }, doing)
+    }
+
+    /// How the peer addresses a span, if its region allows this access.
+    pub fn remote(&self, span: Span, access: Access) -> Result<Remote, Error> {
+        let found = self.memory.find(span).filter(|(region, ..)| region.remote.contains(access));
+        let (_, mr, address) = found.ok_or_else(|| outside("expose a chunk"))?;
+        Ok(Remote { address, key: Key(mr.rkey) })
+    }
+
+    pub fn post(&mut self, id: u32, work: Work) -> Result<(), Error> {
+        let doing = "post a work request";
+        let (span, kind, opcode, remote) = match work {
+            Work::Receive(span) => (span, 0u64, 0, Remote::default()),
+            Work::Send(span, None) => (span, 1, IBV_WR_SEND, Remote::default()),
+            Work::Send(span, Some(key)) => {
+                (span, 1, IBV_WR_SEND_WITH_INV, Remote { address: 0, key })
+            }
+            Work::Write(span, remote) => (span, 2, IBV_WR_RDMA_WRITE, remote),
+            Work::Read(span, remote) => (span, 3, IBV_WR_RDMA_READ, remote),
+        };
+        let (_, mr, addr) = self.memory.find(span).ok_or_else(|| outside(doing))?;
+        let mut piece = ibv_sge { addr, length: span.len, lkey: mr.lkey };
+        // mlx4 takes a piece of length 0 for 2 GiB.
+        let (sg_list, num_sge) = (&raw mut piece, c_int::from(span.len > 0));
+        let (wr_id, operations) = (kind << 32 | u64::from(id), self.operations());
+        // SAFETY: the ID is live, and has its queue pair for as long as `self` does.
+        let qp = unsafe { (*self.qp.get()).qp };
+        let result = if let Work::Receive(_) = work {
+            let mut request = ibv_recv_wr { wr_id, next: null_mut(), sg_list, num_sge };
+            // SAFETY: the request outlives the call, and its piece lies in a region of ours.
+            unsafe { provided(operations.post_recv, doing)?(qp, &mut request, &mut null_mut()) }
+        } else {
+            let mut request = ibv_send_wr { wr_id, sg_list, num_sge, opcode, ..Default::default() };
+            request.send_flags = IBV_SEND_SIGNALED;
+            if opcode == IBV_WR_SEND_WITH_INV {
+                request.imm_data = remote.key.0;
+            } else {
+                request.wr.rdma = ibv_wr_rdma { remote_addr: remote.address, rkey: remote.key.0 };
+            }
+            // SAFETY: likewise.
+            unsafe { provided(operations.post_send, doing)?(qp, &mut request, &mut null_mut()) }
+        };
+        check(result, doing)
+    }
+
+    /// Empties the completion queue, which holds no more than was posted. The error is the cause of
+    /// the queue pair's failure, even if flushed requests of its other queue came first.
+    pub fn poll(&mut self, mut succeeded: impl FnMut(Done)) -> Result<(), Error> {
+        let doing = "poll for completions";
+        let poll = provided(self.operations().poll_cq, doing)?;
+        let (mut batch, mut failure) = ([ibv_wc::default(); BATCH], None::<Error>);
+        loop {
+            // SAFETY: the queue is live, and the batch has room for that many.
+            let count = unsafe { poll(self.cq.get(), BATCH as c_int, batch.as_mut_ptr()) };
+            let Some(completions) =
+                usize::try_from(count).ok().and_then(|count| batch.get(..count))
+            else {
+                return Err(Error::System(doing, ErrorKind::InvalidData.into()));
+            };
+            for &ibv_wc { wr_id, status, vendor_err: vendor, byte_len, .. } in completions {
+                let kind = KINDS[(wr_id >> 32) as usize % KINDS.len()];
+                if status == IBV_WC_SUCCESS {
+                    let length = if kind == WorkKind::Receive { byte_len } else { 0 };
+                    succeeded(Done { id: wr_id as u32, kind, length });
+                } else if failure.as_ref().is_none_or(Error::is_flush) {
+                    failure = Some(Error::Work { kind, status, vendor });
+                }
+            }
+            if completions.len() < BATCH {
+                return failure.map_or(Ok(()), Err);
+            }
+        }
+    }
+}
+
+fn provided<F>(function: Option<F>, doing: &'static str) -> Result<F, Error> {
+    function.ok_or_else(|| Error::System(doing, ErrorKind::Unsupported.into()))
+}
+
+fn outside(doing: &'static str) -> Error {
+    Error::System(doing, std::io::Error::other("it lies outside its memory region"))
+}
