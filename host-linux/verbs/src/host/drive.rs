@@ -28,7 +28,7 @@ impl Host {
         for source in ready {
             match Token(source.data.u64() as usize) {
                 MANAGER => self.take_notices()?,
-                adapter => self.take_wakeups(adapter),
+                adapter => self.take_wakeups(adapter)?,
             }
         }
         let now = Instant::now();
@@ -74,20 +74,25 @@ impl Host {
         }
     }
 
-    fn take_wakeups(&mut self, adapter: Token) {
+    fn take_wakeups(&mut self, adapter: Token) -> Result<(), Error> {
         for _ in 0..TURN {
             match self.adapters.get_mut(&adapter).map(|adapter| adapter.next()) {
                 Some(Ok(Some(token))) => {
                     if let Err(error) = self.take_completions(token, true) {
+                        // If a disconnection caused it, that is the better explanation.
+                        if error.is_flush() {
+                            self.take_notices()?;
+                        }
                         self.fail(token, error);
                     }
                 }
                 // The kernel has cut a card's descriptors off.
-                Some(Err(_)) => return self.remove_adapter(adapter),
-                _ => return,
+                Some(Err(_)) => self.remove_adapter(adapter),
+                _ => return Ok(()),
             }
         }
         self.unread = true;
+        Ok(())
     }
 
     fn take_completions(&mut self, token: Token, arm: bool) -> Result<(), Error> {

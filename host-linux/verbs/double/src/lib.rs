@@ -1,0 +1,221 @@
+//! A stand-in for an mlx4 card: the core's device on a loopback address, behind the functions of
+//! libibverbs and librdmacm.
+//!
+//! It has an InfiniBand port, mlx4's limits, no memory windows, and stale fields in its failed
+//! completions. It works on a thread of its own, as a card works by itself. It notes every call
+//! that the real libraries would hang or crash on, and a [`Card`] that is dropped with such a note,
+//! or with an object left, fails its test.
+//!
+//! Every C function here has the contract of its namesake, which is what makes its `unsafe` sound.
+
+mod manager;
+mod state;
+mod verbs;
+
+use nfsrdma_abi::*;
+use nfsrdma_verbs::{Library, Machine};
+use state::{Shared, State};
+use std::cell::Cell;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::MutexGuard;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::thread::JoinHandle;
+
+/// The card's name.
+pub const NAME: &str = "mlx4_0";
+/// A second address of the card, which is not a loopback one. No packet uses it.
+pub const ALIAS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 7));
+
+/// The machine of the card that this thread last plugged in.
+pub const MACHINE: Machine = Machine {
+    devices: || Vec::from_iter((!current().lock().removed).then(|| NAME.into())),
+    addresses: || vec![ALIAS],
+    memlock: || Some(current().lock().model.memlock),
+    library: || Ok(&LIBRARY),
+};
+
+static LIBRARY: Library = {
+    use {manager::*, verbs::*};
+    Library {
+        ibv_query_device,
+        ibv_query_port,
+        ibv_alloc_pd,
+        ibv_dealloc_pd,
+        ibv_reg_mr,
+        ibv_dereg_mr,
+        ibv_create_comp_channel,
+        ibv_destroy_comp_channel,
+        ibv_create_cq,
+        ibv_destroy_cq,
+        ibv_get_cq_event,
+        ibv_ack_cq_events,
+        rdma_create_event_channel,
+        rdma_destroy_event_channel,
+        rdma_get_cm_event,
+        rdma_ack_cm_event,
+        rdma_create_id,
+        rdma_destroy_id,
+        rdma_set_option,
+        rdma_bind_addr,
+        rdma_listen,
+        rdma_resolve_addr,
+        rdma_resolve_route,
+        rdma_create_qp,
+        rdma_destroy_qp,
+        rdma_connect,
+        rdma_accept,
+        rdma_reject,
+        rdma_notify,
+        rdma_disconnect,
+    }
+};
+
+thread_local! {
+    static CURRENT: Cell<Option<&'static Shared>> = const { Cell::new(None) };
+}
+
+fn current() -> &'static Shared {
+    CURRENT.get().expect("this thread has plugged in no card")
+}
+
+/// A card's attributes.
+#[derive(Clone, Copy)]
+pub struct Model {
+    /// What `ibv_query_device` gives, and the card enforces.
+    pub device: ibv_device_attr,
+    /// Likewise for `ibv_query_port`.
+    pub port: ibv_port_attr,
+    /// Its `enum ibv_transport_type`.
+    pub transport: u32,
+    /// The bytes that may be registered at once.
+    pub memlock: u64,
+}
+
+impl Model {
+    /// A ConnectX MT25418 whose firmware cannot SEND with invalidate.
+    pub fn connectx() -> Self {
+        let device = ibv_device_attr {
+            vendor_id: 0x02c9,
+            vendor_part_id: 25418,
+            max_mr_size: u64::MAX,
+            max_qp_wr: 16351,
+            max_sge: 32,
+            max_sge_rd: 30,
+            max_cqe: (1 << 22) - 1,
+            max_qp_rd_atom: 16,
+            max_qp_init_rd_atom: 128,
+            phys_port_cnt: 2,
+            ..Default::default()
+        };
+        let port = ibv_port_attr {
+            state: IBV_PORT_ACTIVE,
+            max_mtu: IBV_MTU_2048,
+            active_mtu: IBV_MTU_2048,
+            max_msg_sz: 1 << 30,
+            link_layer: IBV_LINK_LAYER_INFINIBAND as u8,
+            ..Default::default()
+        };
+        Self { device, port, transport: IBV_TRANSPORT_IB, memlock: 1 << 30 }
+    }
+
+    /// A ConnectX-3, which can.
+    pub fn connectx_3() -> Self {
+        let mut model = Self::connectx();
+        model.device.vendor_part_id = 4099;
+        model.device.device_cap_flags |= IBV_DEVICE_MEM_MGT_EXTENSIONS;
+        model
+    }
+}
+
+/// A loopback address that no other test uses, so that its UDP port 4791 is free.
+pub fn free_address() -> IpAddr {
+    static NEXT: AtomicU8 = AtomicU8::new(1);
+    let [.., high, low] = std::process::id().to_be_bytes();
+    [127, high % 254 + 1, low, NEXT.fetch_add(1, Ordering::Relaxed)].into()
+}
+
+/// A card, and the hand on its cable.
+pub struct Card {
+    shared: &'static Shared,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Card {
+    /// Makes it the one that [`MACHINE`] has on this thread.
+    pub fn plug_in(model: Model) -> Self {
+        let shared = Shared::new(model, free_address());
+        CURRENT.set(Some(shared));
+        Self { shared, thread: Some(std::thread::spawn(|| shared.run())) }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.shared.lock()
+    }
+
+    /// Its address.
+    pub fn address(&self) -> IpAddr {
+        self.state().soft.address().ip()
+    }
+
+    /// Stops it dead, so that its requests neither succeed nor fail.
+    pub fn freeze(&self) {
+        self.state().frozen = true;
+    }
+
+    /// Pulls its cable out, or puts it back.
+    pub fn set_link(&self, up: bool) {
+        let mut state = self.state();
+        state.frozen = !up;
+        state.model.port.state = if up { IBV_PORT_ACTIVE } else { IBV_PORT_DOWN };
+    }
+
+    /// Makes it refuse every request for a send queue.
+    pub fn refuse_sends(&self) {
+        self.state().refuses_sends = true;
+    }
+
+    /// Unloads its driver. Nothing is flushed, and the IDs on it are told.
+    pub fn remove(&self) {
+        self.state().remove();
+    }
+
+    /// Loads its driver again.
+    pub fn restore(&self) {
+        self.state().open(self.shared);
+    }
+
+    /// Whether the descriptors of its context are still open, which holds a removal up.
+    pub fn is_open(&self) -> bool {
+        self.state().is_open()
+    }
+
+    /// The bytes that are registered now.
+    pub fn pinned(&self) -> u64 {
+        self.state().pinned
+    }
+
+    /// How many registrations there have been.
+    pub fn registrations(&self) -> usize {
+        self.state().registrations
+    }
+
+    /// The objects that exist on the device.
+    pub fn objects(&self) -> usize {
+        let state = self.state();
+        let on_device = state.ids.values().filter(|id| id.on_device).count();
+        state.pds.len() + state.cqs.len() + state.qps.len() + state.wakeups.len() + on_device
+    }
+}
+
+impl Drop for Card {
+    fn drop(&mut self) {
+        self.state().stopping = true;
+        self.thread.take().map(JoinHandle::join);
+        if !std::thread::panicking() {
+            assert_eq!(self.objects(), 0, "objects were left on the card");
+            let state = self.state();
+            assert_eq!(state.misuse, [""; 0], "the libraries were misused");
+            assert!(state.ids.is_empty() && state.notices.is_empty(), "IDs or channels were left");
+        }
+    }
+}

@@ -1,0 +1,361 @@
+//! librdmacm, and the kernel's connection manager behind it.
+
+#![allow(unsafe_op_in_unsafe_fn)]
+
+use crate::state::{Queue, Shared, State, enter, fail, free};
+use crate::{ALIAS, current};
+use libc::{EADDRINUSE, EAGAIN, EINVAL, ENODEV, ETIMEDOUT, sockaddr, sockaddr_storage};
+use nfsrdma_abi::*;
+use nfsrdma_core::cm::{ConnectionEvent, End, Offer, Target};
+use nfsrdma_core::qp::{self, Attributes, Capacity, QpStorage};
+use nfsrdma_core::wire::{Route, Service};
+use nfsrdma_core::{Access, Connection, Listener, Mtu, Timeout};
+use socket2::SockAddr;
+use std::ffi::{c_int, c_void};
+use std::net::{IpAddr, SocketAddr};
+use std::ptr::null_mut;
+
+#[derive(Default)]
+pub struct Id {
+    channel: usize,
+    pub on_device: bool,
+    port: u16,
+    peer: Option<SocketAddr>,
+    listener: Option<Listener>,
+    connection: Option<Connection>,
+}
+
+#[derive(Default)]
+pub struct Notice {
+    id: usize,
+    listener: usize,
+    event: u32,
+    status: c_int,
+    private_data: Vec<u8>,
+    initiator_depth: u8,
+}
+
+/// An event, with what it points to.
+#[repr(C)]
+struct Lent(rdma_cm_event, Vec<u8>);
+
+unsafe fn read_address(address: *const sockaddr) -> SocketAddr {
+    if (*address).sa_family == libc::AF_INET as u16 {
+        let libc::sockaddr_in { sin_addr, sin_port, .. } = *address.cast();
+        (IpAddr::from(sin_addr.s_addr.to_ne_bytes()), u16::from_be(sin_port)).into()
+    } else {
+        let libc::sockaddr_in6 { sin6_addr, sin6_port, .. } = *address.cast();
+        (IpAddr::from(sin6_addr.s6_addr), u16::from_be(sin6_port)).into()
+    }
+}
+
+unsafe fn storage(address: SocketAddr) -> sockaddr_storage {
+    *SockAddr::from(address).as_storage().view_as()
+}
+
+impl State {
+    fn id(&mut self, raw: *mut rdma_cm_id) -> &mut Id {
+        self.ids.get_mut(&(raw as usize)).unwrap()
+    }
+
+    fn queue(&mut self, notice: Notice) {
+        let channel = self.ids[&notice.id].channel;
+        self.notices.get_mut(&channel).unwrap().push(notice);
+    }
+
+    pub fn tell(&mut self, id: usize, event: u32, status: c_int, private_data: &[u8]) {
+        let private_data = private_data.to_vec();
+        self.queue(Notice { id, event, status, private_data, ..Notice::default() });
+    }
+
+    unsafe fn attach(&mut self, raw: *mut rdma_cm_id, local: SocketAddr) {
+        ((*raw).verbs, (*raw).port_num) = (self.context as *mut ibv_context, 2);
+        (*raw).route.addr.src_storage = storage(local);
+        self.id(raw).on_device = true;
+    }
+
+    unsafe fn set_path(raw: *mut rdma_cm_id, mtu: u8) {
+        let path = Box::new(ibv_sa_path_rec { mtu, ..Default::default() });
+        ((*raw).route.path_rec, (*raw).route.num_paths) = (Box::into_raw(path), 1);
+    }
+
+    pub fn on_event(
+        &mut self,
+        card: &'static Shared,
+        connection: Connection,
+        event: ConnectionEvent,
+    ) {
+        let Ok(info) = self.soft.core().connection_info(connection) else { return };
+        let private_data = info.private_data.to_vec();
+        let (event, status) = match event {
+            ConnectionEvent::Requested(listener) => {
+                let found = self.ids.iter().find(|(_, id)| id.listener == Some(listener));
+                let Some((&listener, &Id { channel, .. })) = found else {
+                    return self.soft.core_mut().release(connection).unwrap();
+                };
+                let Target { route, port, mtu, .. } = info.target;
+                let (peer, initiator_depth) =
+                    ((route.remote, info.source_port).into(), info.peer_responder_resources);
+                let raw = card.make(rdma_cm_id::default());
+                let new = Id { channel, connection: Some(connection), ..Id::default() };
+                self.ids.insert(raw as usize, new);
+                // SAFETY: the one ID is new, and the other is in the table.
+                unsafe {
+                    (*raw).context = (*(listener as *mut rdma_cm_id)).context;
+                    (*raw).route.addr.dst_storage = storage(peer);
+                    self.attach(raw, (route.local, port).into());
+                    Self::set_path(raw, mtu as u8);
+                }
+                let (id, event) = (raw as usize, RDMA_CM_EVENT_CONNECT_REQUEST);
+                return self.queue(Notice {
+                    id,
+                    listener,
+                    event,
+                    status: 0,
+                    private_data,
+                    initiator_depth,
+                });
+            }
+            ConnectionEvent::Established => (RDMA_CM_EVENT_ESTABLISHED, 0),
+            ConnectionEvent::Closed(End::Rejected(why)) => (RDMA_CM_EVENT_REJECTED, why.0.into()),
+            ConnectionEvent::Closed(End::NoAnswer) => (RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT),
+            _ => (RDMA_CM_EVENT_DISCONNECTED, 0),
+        };
+        let found = self.ids.iter().find(|(_, id)| id.connection == Some(connection));
+        if let Some((&id, _)) = found {
+            self.tell(id, event, status, &private_data);
+        }
+    }
+
+    /// The offer, if the card can make it.
+    unsafe fn offer<'a>(&self, param: *mut rdma_conn_param) -> Option<Offer<'a>> {
+        let (param, device, mut offer) = (*param, self.model.device, Offer::default());
+        offer.private_data =
+            std::slice::from_raw_parts(param.private_data.cast(), param.private_data_len.into());
+        (offer.responder_resources, offer.initiator_depth, offer.rnr_retry) =
+            (param.responder_resources, param.initiator_depth, param.rnr_retry_count);
+        let serves = c_int::from(offer.responder_resources) <= device.max_qp_rd_atom;
+        (serves && c_int::from(offer.initiator_depth) <= device.max_qp_init_rd_atom)
+            .then_some(offer)
+    }
+
+    unsafe fn destroy_id(&mut self, key: usize) {
+        let (Id { channel, listener, connection, .. }, raw) =
+            (self.ids.remove(&key).unwrap(), key as *mut rdma_cm_id);
+        let fine = (*raw).qp.is_null() && !self.unacknowledged.contains(&key);
+        self.require(fine, "an ID was destroyed with a queue pair or an event");
+        listener.map(|listener| self.soft.core_mut().unlisten(listener));
+        connection.map(|connection| self.soft.core_mut().release(connection));
+        let events = &mut self.notices.get_mut(&channel).unwrap().events;
+        let unseen = events.iter().filter(|notice| notice.listener == key).map(|notice| notice.id);
+        let unseen: Vec<_> = unseen.collect();
+        events.retain(|notice| notice.id != key);
+        unseen.into_iter().for_each(|request| self.destroy_id(request));
+        if (*raw).route.num_paths > 0 {
+            drop(Box::from_raw((*raw).route.path_rec));
+        }
+        free(raw);
+    }
+}
+
+/// The lock goes first, since releasing it may change `errno`.
+fn finish<T>(state: std::sync::MutexGuard<'_, State>, result: Option<T>, errno: c_int) -> c_int {
+    drop(state);
+    result.map_or_else(|| fail(errno), |_| 0)
+}
+
+pub unsafe extern "C" fn rdma_create_event_channel() -> *mut rdma_event_channel {
+    let queue = Queue::open();
+    let raw = current().make(rdma_event_channel { fd: queue.fd() });
+    current().lock().notices.insert(raw as usize, queue);
+    raw
+}
+
+pub unsafe extern "C" fn rdma_destroy_event_channel(raw: *mut rdma_event_channel) {
+    let (_, mut state) = enter(raw);
+    let unused = state.ids.values().all(|id| id.channel != raw as usize);
+    if state.require(unused, "an event channel was destroyed before its IDs") {
+        state.notices.remove(&(raw as usize));
+        free(raw);
+    }
+}
+
+pub unsafe extern "C" fn rdma_get_cm_event(
+    raw: *mut rdma_event_channel,
+    out: *mut *mut rdma_cm_event,
+) -> c_int {
+    let (card, mut state) = enter(raw);
+    let popped = state.notices.get_mut(&(raw as usize)).unwrap().pop();
+    let Ok(Some(notice)) = popped.inspect_err(|misuse| state.misuse.push(misuse)) else {
+        return finish(state, None::<()>, EAGAIN);
+    };
+    let Notice { id, listener, event, status, private_data, initiator_depth } = notice;
+    let conn = rdma_conn_param {
+        private_data: if private_data.is_empty() {
+            std::ptr::null()
+        } else {
+            private_data.as_ptr().cast()
+        },
+        private_data_len: private_data.len() as u8,
+        initiator_depth,
+        ..Default::default()
+    };
+    state.unacknowledged.push(id);
+    let (id, listen_id) = (id as *mut rdma_cm_id, listener as *mut rdma_cm_id);
+    let event = rdma_cm_event { id, listen_id, event, status, param: rdma_event_param { conn } };
+    *out = card.make(Lent(event, private_data)).cast();
+    0
+}
+
+pub unsafe extern "C" fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> c_int {
+    let lent = event.cast::<Lent>();
+    enter(lent).1.unacknowledged.retain(|of| *of != (*event).id as usize);
+    free(lent)
+}
+
+pub unsafe extern "C" fn rdma_create_id(
+    channel: *mut rdma_event_channel,
+    out: *mut *mut rdma_cm_id,
+    context: *mut c_void,
+    ps: u32,
+) -> c_int {
+    let (card, mut state) = enter(channel);
+    *out = card.make(rdma_cm_id { channel, context, ps, ..Default::default() });
+    state.ids.insert(*out as usize, Id { channel: channel as usize, ..Id::default() });
+    0
+}
+
+pub unsafe extern "C" fn rdma_destroy_id(raw: *mut rdma_cm_id) -> c_int {
+    let (_, mut state) = enter(raw);
+    state.destroy_id(raw as usize);
+    state.send();
+    0
+}
+
+pub unsafe extern "C" fn rdma_set_option(
+    _: *mut rdma_cm_id,
+    _: c_int,
+    _: c_int,
+    _: *mut c_void,
+    _: usize,
+) -> c_int {
+    0
+}
+
+pub unsafe extern "C" fn rdma_bind_addr(raw: *mut rdma_cm_id, address: *const sockaddr) -> c_int {
+    let ((_, mut state), address) = (enter(raw), read_address(address));
+    if !state.removed && [state.soft.address().ip(), ALIAS].contains(&address.ip()) {
+        state.attach(raw, address);
+    } else if state.removed || !address.ip().is_unspecified() && !address.ip().is_loopback() {
+        return finish(state, None::<()>, ENODEV);
+    }
+    state.id(raw).port = address.port();
+    0
+}
+
+pub unsafe extern "C" fn rdma_listen(raw: *mut rdma_cm_id, backlog: c_int) -> c_int {
+    let (_, mut state) = enter(raw);
+    let port = state.id(raw).port;
+    let listener = state.soft.core_mut().listen(port, backlog as u32).ok();
+    state.id(raw).listener = listener;
+    finish(state, listener, EADDRINUSE)
+}
+
+pub unsafe extern "C" fn rdma_resolve_addr(
+    raw: *mut rdma_cm_id,
+    _: *const sockaddr,
+    peer: *const sockaddr,
+    _: c_int,
+) -> c_int {
+    let ((_, mut state), peer) = (enter(raw), read_address(peer));
+    state.id(raw).peer = Some(peer);
+    // Its packets never leave the machine.
+    match peer.ip().is_loopback() {
+        true => state.tell(raw as usize, RDMA_CM_EVENT_ADDR_RESOLVED, 0, &[]),
+        false => state.tell(raw as usize, RDMA_CM_EVENT_ADDR_ERROR, -ETIMEDOUT, &[]),
+    }
+    0
+}
+
+pub unsafe extern "C" fn rdma_resolve_route(raw: *mut rdma_cm_id, _: c_int) -> c_int {
+    let (_, mut state) = enter(raw);
+    State::set_path(raw, state.model.port.active_mtu as u8);
+    state.tell(raw as usize, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, &[]);
+    0
+}
+
+pub unsafe extern "C" fn rdma_create_qp(
+    raw: *mut rdma_cm_id,
+    pd: *mut ibv_pd,
+    asked: *mut ibv_qp_init_attr,
+) -> c_int {
+    let ((card, mut state), ibv_qp_init_attr { cap, send_cq, recv_cq, qp_type, .. }) =
+        (enter(raw), *asked);
+    let ibv_device_attr { max_qp_wr, max_sge, max_qp_rd_atom, .. } = state.model.device;
+    if cap.max_send_wr.max(cap.max_recv_wr) > max_qp_wr as u32
+        || cap.max_send_sge.max(cap.max_recv_sge) > max_sge as u32
+        || qp_type != IBV_QPT_RC
+    {
+        return finish(state, None::<()>, EINVAL);
+    }
+    let mut capacity = Capacity::new(cap.max_send_wr as usize, cap.max_recv_wr as usize);
+    capacity.replay = max_qp_rd_atom as u8;
+    let mut config =
+        qp::Config::new(Service::Rc, state.pds[&(pd as usize)], state.cqs[&(send_cq as usize)]);
+    config.receive_cq = state.cqs[&(recv_cq as usize)];
+    let device = state.soft.core_mut();
+    let qp = device.create_qp(&config, &mut QpStorage::allocate(&capacity)).unwrap();
+    device.modify_qp(qp, &Attributes::init(Access::REMOTE)).unwrap();
+    (*raw).qp =
+        card.make(ibv_qp { context: (*raw).verbs, pd, send_cq, recv_cq, ..Default::default() });
+    state.qps.insert((*raw).qp as usize, qp);
+    0
+}
+
+pub unsafe extern "C" fn rdma_destroy_qp(raw: *mut rdma_cm_id) {
+    let ((_, mut state), object) = (enter(raw), std::mem::replace(&mut (*raw).qp, null_mut()));
+    let qp = state.qps.remove(&(object as usize)).unwrap();
+    state.soft.core_mut().destroy_qp(qp).unwrap();
+    free(object);
+}
+
+pub unsafe extern "C" fn rdma_connect(raw: *mut rdma_cm_id, param: *mut rdma_conn_param) -> c_int {
+    let (_, mut state) = enter(raw);
+    let (peer, qp) = (state.id(raw).peer.unwrap(), state.qps[&((*raw).qp as usize)]);
+    let mtu = Mtu::from_code((*(*raw).route.path_rec).mtu).unwrap();
+    let mut target =
+        Target::new(Route::new(state.soft.address().ip(), peer.ip()), peer.port(), mtu);
+    (target.retry_count, target.ack_timeout) = ((*param).retry_count, Timeout::new(17).unwrap());
+    let offer = state.offer(param);
+    let made = offer.and_then(|offer| state.soft.core_mut().connect(qp, &target, &offer).ok());
+    state.id(raw).connection = made;
+    finish(state, made, EINVAL)
+}
+
+pub unsafe extern "C" fn rdma_accept(raw: *mut rdma_cm_id, param: *mut rdma_conn_param) -> c_int {
+    let (_, mut state) = enter(raw);
+    let (request, qp) = (state.id(raw).connection.unwrap(), state.qps[&((*raw).qp as usize)]);
+    let offer = state.offer(param);
+    let accepted = offer.and_then(|offer| state.soft.core_mut().accept(request, qp, &offer).ok());
+    finish(state, accepted, EINVAL)
+}
+
+pub unsafe extern "C" fn rdma_reject(raw: *mut rdma_cm_id, data: *const c_void, len: u8) -> c_int {
+    let ((_, mut state), data) = (enter(raw), std::slice::from_raw_parts(data.cast(), len.into()));
+    let request = state.id(raw).connection.unwrap();
+    let rejected = state.soft.core_mut().reject(request, data).ok();
+    finish(state, rejected, EINVAL)
+}
+
+/// The core takes a first packet for the peer's last message by itself.
+pub unsafe extern "C" fn rdma_notify(_: *mut rdma_cm_id, _: u32) -> c_int {
+    fail(libc::EISCONN)
+}
+
+pub unsafe extern "C" fn rdma_disconnect(raw: *mut rdma_cm_id) -> c_int {
+    let (_, mut state) = enter(raw);
+    let connection = state.id(raw).connection;
+    let done = connection.and_then(|connection| state.soft.core_mut().disconnect(connection).ok());
+    state.send();
+    finish(state, done, EINVAL)
+}
