@@ -42,7 +42,7 @@ impl Client {
         self.message.extend_from_slice(arguments);
         self.keeper.with(|endpoint| {
             let result = exchange(endpoint, self.id, &self.message, self.timeout);
-            if let Err(Error::Timeout(..)) = result {
+            if result.as_ref().is_err_and(Error::is_no_answer) {
                 // The call still holds its credit and its keys, and only this takes them back.
                 endpoint.close(self.id);
             }
@@ -55,6 +55,11 @@ impl Client {
     /// What the two ends have agreed. The credits are known after the first reply.
     pub fn terms(&self) -> Option<Terms> {
         self.keeper.with(|endpoint| endpoint.terms(self.id))
+    }
+
+    /// The device in use, as [`Endpoint::device`] names it.
+    pub fn device(&self) -> String {
+        self.keeper.with(|endpoint| endpoint.device())
     }
 
     /// The connection's path MTU.
@@ -92,8 +97,7 @@ fn exchange(
         }
         endpoint.flush();
         let left = timeout.checked_sub(start.elapsed());
-        endpoint
-            .wait(Some(left.ok_or_else(|| Error::Timeout(timeout, endpoint.waiting_for(id)))?))?;
+        endpoint.wait(Some(left.ok_or_else(|| endpoint.no_reply(id, timeout))?))?;
         endpoint.drive()?;
     }
 }

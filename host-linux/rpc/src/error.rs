@@ -1,6 +1,6 @@
 //! Errors, worded so that they can be shown to a user as they are.
 
-use crate::{CallFailure, Refusal, SendError};
+use crate::{CallFailure, KernelError, Refusal, SendError};
 use nfsrdma_core::cm::{End, RejectReason};
 use nfsrdma_core::qp::{Failure, Wait};
 use std::io;
@@ -47,7 +47,7 @@ impl Denial {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The device could not be opened or run.
+    /// The software device could not be opened or run.
     #[error(transparent)]
     Device(#[from] nfsrdma_soft::Error),
     /// A setting is out of range, a limit is reached, or a connection is unknown.
@@ -58,8 +58,8 @@ pub enum Error {
     System(String, io::Error),
     /// The peer did not answer while connecting.
     #[error(
-        "no answer from {}: check that it is up, that it has a RoCEv2 device on that address, and \
-         that no firewall blocks UDP port 4791 in either direction",
+        "no answer from {}: check that it is up, that it has an RDMA device on that address, and \
+         for RoCE that it speaks version 2 and no firewall blocks UDP port 4791 in either direction",
         .0.ip()
     )]
     NoAnswer(SocketAddr),
@@ -72,7 +72,7 @@ pub enum Error {
     /// The connection ended in an orderly way.
     #[error("the connection with {0} ended: {1}")]
     Disconnected(SocketAddr, End),
-    /// The connection's queue pair failed.
+    /// The connection's queue pair failed, on the software device.
     #[error("the connection with {0} failed: {1}")]
     Transport(SocketAddr, Failure),
     /// No reply came in this time. The wait is the queue pair's, if it had one.
@@ -90,6 +90,25 @@ pub enum Error {
     /// The server replied that it did not run the call.
     #[error("the server did not run the call: {0}")]
     Refused(#[from] Refusal),
+    /// A kernel device could not be opened or run.
+    #[error(transparent)]
+    Kernel(#[from] KernelError),
+    /// A connection on a kernel device failed.
+    #[error("the connection with {0} failed: {1}")]
+    KernelTransport(SocketAddr, KernelError),
+}
+
+impl Error {
+    /// Whether it means that the peer did not answer, or stopped answering, on any device.
+    pub fn is_no_answer(&self) -> bool {
+        match self {
+            Self::NoAnswer(_) | Self::Timeout(..) | Self::Transport(_, Failure::NoAck { .. }) => {
+                true
+            }
+            Self::KernelTransport(_, cause) => cause.is_no_answer(),
+            _ => false,
+        }
+    }
 }
 
 /// Turns a system call's error into ours. `doing` completes "cannot ...".

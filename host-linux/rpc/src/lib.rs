@@ -1,4 +1,4 @@
-//! ONC RPC over RDMA on Linux, with no root and no RDMA card.
+//! ONC RPC over RDMA on Linux: on the kernel's RDMA devices, or with no root and no RDMA card.
 //!
 //! - [`Client`] and [`Server`] are blocking, and deal in a procedure's arguments and results.
 //! - [`Endpoint`] is non-blocking, with one descriptor for your own event loop. It deals in whole
@@ -28,6 +28,7 @@
 
 #![forbid(unsafe_code)]
 
+mod backend;
 mod client;
 mod endpoint;
 mod error;
@@ -40,7 +41,7 @@ mod throttle;
 pub use client::Client;
 pub use endpoint::{ConnectionId, Endpoint, EndpointEvent};
 pub use error::{Denial, Error};
-pub use options::Options;
+pub use options::{DeviceChoice, Options};
 pub use relay::{Relay, Upstream};
 pub use server::{Call, Server};
 
@@ -50,3 +51,4 @@ pub use nfsrdma_core::rpc::message::{CallHeader, Procedure, Refusal, ReplyHeader
 pub use nfsrdma_core::rpc::{
     Binding, CallFailure, Counters, Event as Message, NFS_PORT, Nfs, Opaque, Plan, SendError, Terms,
 };
+pub use nfsrdma_verbs::Error as KernelError;

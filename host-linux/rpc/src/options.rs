@@ -3,9 +3,46 @@
 use crate::{Binding, Error, IpNet, Mtu};
 use nfsrdma_core::rpc::{Config, Role};
 use nfsrdma_core::wire::UDP_PORT;
+use nfsrdma_verbs::Machine;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
+
+/// Which RDMA device to use. As text it is `auto`, `soft` or a kernel device's name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    /// The kernel device that owns the local address, or else the software one. A wildcard takes
+    /// all kernel devices, if any owns an address. Loopback takes the software device, and so does
+    /// setting [`Options::udp_port`], [`Options::mtu`] or [`Options::pcap`].
+    #[default]
+    Auto,
+    /// The software device, on a UDP socket.
+    Soft,
+    /// The kernel device of this name, such as `mlx4_0` or `rxe0`.
+    Kernel(String),
+}
+
+impl DeviceChoice {
+    /// An address on which this machine reaches itself through the device: a named kernel device's
+    /// first, or else loopback.
+    pub fn own_address(&self) -> Result<IpAddr, Error> {
+        match self {
+            Self::Kernel(name) => Ok(nfsrdma_verbs::Host::address_of(&Machine::REAL, name)?),
+            _ => Ok(std::net::Ipv4Addr::LOCALHOST.into()),
+        }
+    }
+}
+
+impl From<&str> for DeviceChoice {
+    fn from(text: &str) -> Self {
+        match text.trim() {
+            "auto" => Self::Auto,
+            "soft" => Self::Soft,
+            name => Self::Kernel(name.into()),
+        }
+    }
+}
 
 /// Settings and limits, for either end.
 #[derive(Clone)]
@@ -40,6 +77,12 @@ pub struct Options {
     pub keepalive: Option<Duration>,
     /// A file to record every packet in.
     pub pcap: Option<PathBuf>,
+    /// The RDMA device. A kernel device's limits may lower the credits and the sizes.
+    pub device: DeviceChoice,
+    /// Where kernel devices are looked for.
+    pub(crate) machine: Machine,
+    /// How long a kernel device's connection may make no progress. Linux's retries take 15 s.
+    pub(crate) patience: Duration,
 }
 
 impl Options {
@@ -61,7 +104,20 @@ impl Options {
             call_timeout: Duration::from_secs(60),
             keepalive: Some(Duration::from_secs(10)),
             pcap: None,
+            device: DeviceChoice::Auto,
+            machine: Machine::REAL,
+            patience: Duration::from_secs(30),
         }
+    }
+
+    /// The first setting in use that only the software device has.
+    pub(crate) fn soft_only(&self) -> Option<&'static str> {
+        let set = [
+            ("udp_port", self.udp_port != UDP_PORT),
+            ("mtu", self.mtu != Mtu::M4096),
+            ("pcap", self.pcap.is_some()),
+        ];
+        set.into_iter().find_map(|(field, set)| set.then_some(field))
     }
 
     pub(crate) fn allows(&self, peer: IpAddr) -> bool {

@@ -64,6 +64,11 @@ impl Server {
         self.keeper.with(|endpoint| endpoint.udp_address().port())
     }
 
+    /// The device in use, as [`Endpoint::device`] names it.
+    pub fn device(&self) -> String {
+        self.keeper.with(|endpoint| endpoint.device())
+    }
+
     /// Waits for the next call, for `timeout` at most. New clients are accepted, and replies that
     /// had to wait for room are sent, only in here.
     pub fn next_call(&mut self, timeout: Option<Duration>) -> Result<Option<Call>, Error> {

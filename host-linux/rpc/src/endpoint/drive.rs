@@ -1,9 +1,8 @@
 //! Moving an endpoint's packets, completions and events along.
 
 use super::{Endpoint, EndpointEvent};
-use crate::Error;
-use nfsrdma_core::qp::Failure;
-use nfsrdma_core::{Completion, Event, Status};
+use crate::backend::Notice;
+use crate::{ConnectionId, Error};
 use std::time::{Duration, Instant};
 
 /// How long a dropped endpoint waits for its peers.
@@ -11,8 +10,14 @@ const FAREWELL: Duration = Duration::from_secs(1);
 
 impl Endpoint {
     /// Takes the packets that have arrived and runs the timers, without waiting.
+    ///
+    /// When a listener's kernel device is removed, its connections end first. Once those events
+    /// have been taken, this fails every time.
     pub fn drive(&mut self) -> Result<(), Error> {
-        self.soft.receive(&mut self.links)?;
+        if let Some(error) = self.backend.gone().filter(|_| self.events.is_empty()) {
+            return Err(error);
+        }
+        self.backend.receive()?;
         self.keep_alive();
         self.collect();
         // If the owner is about to act, the ACKs can go along with what it sends.
@@ -27,7 +32,7 @@ impl Endpoint {
     /// Sends what is waiting to be sent. [`Self::next_event`] does so too, when it runs out.
     pub fn flush(&mut self) {
         self.dirty = false;
-        self.soft.flush(&mut self.links);
+        self.backend.flush();
         self.collect();
     }
 
@@ -43,7 +48,7 @@ impl Endpoint {
             | EndpointEvent::Ready(id)
             | EndpointEvent::Ended(id, _)) = event;
             // An event may have outlived its connection.
-            if let Some(link) = self.links.get_mut(id) {
+            if let Some(link) = self.links.get_mut(&id) {
                 link.ready &= !matches!(event, EndpointEvent::Ready(_));
                 return Some(event);
             }
@@ -52,14 +57,15 @@ impl Endpoint {
 
     /// How long the owner may sleep, unless the descriptor becomes readable. `None` is for ever.
     pub fn timeout(&self) -> Option<Duration> {
-        if self.events.is_empty() { self.device_timeout() } else { Some(Duration::ZERO) }
+        let idle = self.events.is_empty() && self.backend.gone().is_none();
+        if idle { self.device_timeout() } else { Some(Duration::ZERO) }
     }
 
     /// Likewise, for an owner that leaves the events to another.
     pub(crate) fn device_timeout(&self) -> Option<Duration> {
         let keepalive =
             self.next_keepalive.map(|next| next.saturating_duration_since(Instant::now()));
-        [self.dirty.then_some(Duration::ZERO), self.soft.timeout(), keepalive]
+        [self.dirty.then_some(Duration::ZERO), self.backend.timeout(), keepalive]
             .into_iter()
             .flatten()
             .min()
@@ -67,39 +73,39 @@ impl Endpoint {
 
     /// Sleeps until there is something to do, and for `limit` at most.
     pub fn wait(&self, limit: Option<Duration>) -> Result<(), Error> {
-        Ok(self.soft.wait(self.timeout().into_iter().chain(limit).min())?)
+        self.backend.wait(self.timeout().into_iter().chain(limit).min())
     }
 
     /// Hands the device's events and completions to their connections.
     fn collect(&mut self) {
-        // Completions first: a reply that arrived before a disconnection counts.
-        while let Ok(Some(completion)) = self.soft.core_mut().poll_cq(self.cq) {
-            self.on_completion(&completion);
-        }
-        while let Some(event) = self.soft.core_mut().poll_event() {
-            if let Event::Connection(handle, event) = event {
-                self.on_connection_event(handle, event);
+        while let Some(notice) = self.backend.next() {
+            match notice {
+                Notice::Request(id, peer, unfit) => self.on_request(id, peer, unfit),
+                Notice::Established(id) => self.on_established(id),
+                Notice::Completed(id, work, length) => self.on_completion(id, work, length),
+                Notice::Closed(id, end) => self.on_closed(id, end),
+                Notice::Failed(id, cause) => {
+                    if let Some(peer) = self.peer(id) {
+                        self.end(id, Error::KernelTransport(peer, cause));
+                    }
+                }
             }
         }
     }
 
-    fn on_completion(&mut self, completion: &Completion) {
-        let link = self.by_qp.get(&completion.qp).and_then(|id| self.links.get_mut(*id));
-        let Some((link, device)) = link.map(|link| (link, self.soft.core_mut())) else { return };
-        let Some(queues) = &mut link.queues else { return };
-        let (engine, mut channel) = queues.split(device);
-        let length = (completion.status == Status::Success).then_some(completion.length);
-        engine.on_completion(&mut channel, completion.id as u32, length);
+    fn on_completion(&mut self, id: ConnectionId, work: u32, length: Option<u32>) {
+        let Some(link) = self.links.get_mut(&id) else { return };
+        let Some((engine, mut channel)) = link.engine.as_mut().zip(self.backend.channel(id)) else {
+            return;
+        };
+        engine.on_completion(&mut channel, work, length);
         (link.active, self.dirty) = (true, true);
         if engine.is_lost() {
-            // After a disconnection the connection manager has the better explanation.
-            let failure = device.failure(completion.qp).ok().flatten().unwrap_or(Failure::Stopped);
-            if failure != Failure::Disconnected {
-                let (id, peer) = (link.id, link.peer);
-                self.end(id, Error::Transport(peer, failure));
+            if let Some(error) = self.backend.failure(id, link.peer) {
+                self.end(id, error);
             }
         } else if !std::mem::replace(&mut link.ready, true) {
-            self.events.push_back(EndpointEvent::Ready(link.id));
+            self.events.push_back(EndpointEvent::Ready(id));
         }
     }
 
@@ -109,16 +115,11 @@ impl Endpoint {
         if self.next_keepalive.take_if(|next| *next <= Instant::now()).is_none() {
             return;
         }
-        let device = self.soft.core_mut();
-        for link in self.links.0.iter_mut().flatten() {
+        for (&id, link) in &mut self.links {
             self.next_keepalive = Some(Instant::now() + period);
-            let established = |info: nfsrdma_core::cm::Info<'_>| {
-                info.state == nfsrdma_core::cm::State::Established
-            };
-            let quiet = !std::mem::take(&mut link.active)
-                && device.connection_info(link.id.handle).is_ok_and(established);
-            if let Some(queues) = link.queues.as_mut().filter(|_| quiet) {
-                let (engine, mut channel) = queues.split(device);
+            let quiet = !std::mem::take(&mut link.active) && self.backend.is_established(id);
+            let engine = link.engine.as_mut().filter(|_| quiet);
+            if let Some((engine, mut channel)) = engine.zip(self.backend.channel(id)) {
                 engine.probe(&mut channel);
             }
         }
@@ -141,16 +142,12 @@ impl Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         let start = Instant::now();
-        if let Some(listener) = self.listener.take() {
-            self.soft.core_mut().unlisten(listener).ok();
-        }
+        self.backend.unlisten();
         // A reply that was accepted should reach its caller before the goodbye does.
-        self.linger(start + FAREWELL / 2, |this| {
-            this.by_handle.values().all(|id| this.is_flushed(*id))
-        });
-        for id in self.by_handle.values().copied().collect::<Vec<_>>() {
+        self.linger(start + FAREWELL / 2, |this| this.links.keys().all(|id| this.is_flushed(*id)));
+        for id in self.links.keys().copied().collect::<Vec<_>>() {
             self.close(id);
         }
-        self.linger(start + FAREWELL, |this| this.closing.is_empty());
+        self.linger(start + FAREWELL, |this| !this.backend.is_closing());
     }
 }

@@ -2,26 +2,33 @@
 
 mod connections;
 mod drive;
-mod link;
 
+use crate::backend::{self, Backend, Channel, Transport};
 use crate::throttle::Throttle;
 use crate::{Counters, Error, Message, Options, SendError, Terms};
-use link::Links;
-use nfsrdma_core::rpc::{Config, Role};
-use nfsrdma_core::storage::Allocate;
+use nfsrdma_core::rpc::Role;
 use nfsrdma_core::wire::UDP_PORT;
-use nfsrdma_core::{Connection, Cq, DeviceCounters, Listener, Overflow, Qp, Usage, qp};
-use nfsrdma_soft::{Heap, SoftDevice};
-use std::collections::{HashMap, VecDeque};
+use nfsrdma_core::{DeviceCounters, qp};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Names one of an endpoint's connections. It is never used for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ConnectionId {
-    slot: usize,
-    handle: Connection,
+pub struct ConnectionId(pub(crate) u64);
+
+struct Link {
+    peer: SocketAddr,
+    /// Set once it is accepted, or from the start on a client.
+    engine: Option<Transport>,
+    /// Whether the owner has been told that it ended.
+    ended: bool,
+    /// Whether a `Ready` event is queued for it.
+    ready: bool,
+    /// Whether anything has completed since the last keepalive round.
+    active: bool,
 }
 
 /// What an [`Endpoint`] has to tell.
@@ -40,7 +47,7 @@ pub enum EndpointEvent {
     Ended(ConnectionId, Error),
 }
 
-/// A client's or server's connections on one software device.
+/// A client's or server's connections, on the device that [`Options::device`] chooses.
 ///
 /// It has no thread, and the peers' packets are answered only inside [`Self::drive`]. So repeat
 /// `drive`, [`Self::next_event`] until it is empty, and [`Self::wait`], with no pause of more than a
@@ -49,16 +56,12 @@ pub enum EndpointEvent {
 ///
 /// Dropping it disconnects everything, and waits up to a second for the peers to agree.
 pub struct Endpoint {
-    soft: SoftDevice,
+    backend: Box<dyn Backend>,
     options: Options,
-    config: Config,
-    cq: Cq,
-    listener: Option<Listener>,
-    links: Links,
-    by_qp: HashMap<Qp, ConnectionId>,
-    by_handle: HashMap<Connection, ConnectionId>,
-    /// Closed by the owner, and waiting for the peer to agree.
-    closing: VecDeque<Connection>,
+    role: Role,
+    links: FxHashMap<ConnectionId, Link>,
+    /// The latest reply, where the peer could still change the original.
+    copy: Vec<u8>,
     events: VecDeque<EndpointEvent>,
     next_keepalive: Option<Instant>,
     /// Whether the device has been given work since it last sent.
@@ -71,13 +74,14 @@ impl Endpoint {
     pub fn listen(address: SocketAddr, options: &Options) -> Result<Self, Error> {
         let mut endpoint = Self::open(Role::Server, address.ip(), options.udp_port, options)?;
         let backlog = options.max_connections as u32 + 16;
-        endpoint.listener = Some(endpoint.soft.core_mut().listen(address.port(), backlog)?);
+        endpoint.backend.listen(address.port(), backlog)?;
         Ok(endpoint)
     }
 
     /// A client's endpoint, on the address from which `server` is reached.
     ///
-    /// It takes UDP port 4791 there, unless the server is on this machine and so needs that port.
+    /// The software device takes UDP port 4791 there, unless the server is on this machine and so
+    /// needs that port.
     pub fn client(server: IpAddr, options: &Options) -> Result<Self, Error> {
         let server = server.to_canonical();
         let local = nfsrdma_soft::path_to(server, options.bind)?.local;
@@ -88,29 +92,14 @@ impl Endpoint {
     }
 
     fn open(role: Role, address: IpAddr, udp_port: u16, options: &Options) -> Result<Self, Error> {
-        let (config, most) = (options.engine(role)?, options.max_connections);
-        let mut device = nfsrdma_soft::Options::new(address);
-        (device.port, device.pcap) = (udp_port, options.pcap.clone());
-        device.limits = Usage::each(1);
-        (device.limits.pds, device.limits.qps) = (most, most);
-        // The arena's key, and on a client two for each call.
-        device.limits.keys =
-            most * (1 + if role == Role::Client { 2 * usize::from(config.credits) } else { 0 });
-        // Open ones, as many that are closing, and requests that are about to be refused.
-        device.limits.connections = 3 * most + 16;
-        let mut soft = SoftDevice::open(&device)?;
-        let entries = (most * (config.slots() + usize::from(config.send_depth))).min(1 << 16);
-        let cq = soft.core_mut().create_cq(&mut Heap::allocate(entries), Overflow::Wait)?;
+        let backend = backend::open(address, udp_port, &options.engine(role)?, options)?;
+        tracing::debug!(%address, device = backend.name(), "opened an endpoint");
         Ok(Self {
-            soft,
+            backend,
             options: options.clone(),
-            config,
-            cq,
-            listener: None,
-            links: Links(Vec::new()),
-            by_qp: HashMap::new(),
-            by_handle: HashMap::new(),
-            closing: VecDeque::new(),
+            role,
+            links: FxHashMap::default(),
+            copy: Vec::new(),
             events: VecDeque::new(),
             next_keepalive: None,
             dirty: false,
@@ -136,17 +125,13 @@ impl Endpoint {
         engine.refuse(&mut channel, xid)
     }
 
-    fn sending(
-        &mut self,
-        id: ConnectionId,
-    ) -> Result<(&mut link::Transport, nfsrdma_core::rpc::DeviceChannel<'_, Heap>), SendError> {
-        let connecting =
-            |info: nfsrdma_core::cm::Info<'_>| info.state == nfsrdma_core::cm::State::Connecting;
-        if self.soft.core().connection_info(id.handle).is_ok_and(connecting) {
+    fn sending(&mut self, id: ConnectionId) -> Result<(&mut Transport, Channel<'_>), SendError> {
+        if self.backend.is_connecting(id) {
             return Err(SendError::Busy);
         }
         self.dirty = true;
-        Ok(self.links.queues(id).ok_or(SendError::ConnectionLost)?.split(self.soft.core_mut()))
+        let engine = self.links.get_mut(&id).and_then(|link| link.engine.as_mut());
+        engine.zip(self.backend.channel(id)).ok_or(SendError::ConnectionLost)
     }
 
     /// Gives the next message of a connection to `take`, and returns what that returns. Leaving
@@ -157,12 +142,20 @@ impl Endpoint {
         take: impl FnOnce(Message<'_>) -> T,
     ) -> Option<T> {
         self.dirty = true;
-        let (engine, mut channel) = self.links.queues(id)?.split(self.soft.core_mut());
-        engine.poll(&mut channel).map(take)
+        let (engine, mut channel) =
+            self.links.get_mut(&id)?.engine.as_mut().zip(self.backend.channel(id))?;
+        let exposed = self.role == Role::Client && !channel.revokes_keys();
+        Some(take(match engine.poll(&mut channel)? {
+            Message::Reply(reply) if exposed => {
+                reply.clone_into(&mut self.copy);
+                Message::Reply(&self.copy)
+            }
+            message => message,
+        }))
     }
 
-    fn engine(&self, id: ConnectionId) -> Option<&link::Transport> {
-        Some(&self.links.get(id)?.queues.as_ref()?.engine)
+    fn engine(&self, id: ConnectionId) -> Option<&Transport> {
+        self.links.get(&id)?.engine.as_ref()
     }
 
     /// Whether everything sent on a connection has been acknowledged.
@@ -172,7 +165,7 @@ impl Endpoint {
 
     /// The peer's address and connection manager port.
     pub fn peer(&self, id: ConnectionId) -> Option<SocketAddr> {
-        self.links.get(id).map(|link| link.peer)
+        self.links.get(&id).map(|link| link.peer)
     }
 
     /// What a connection's two ends have agreed.
@@ -182,7 +175,7 @@ impl Endpoint {
 
     /// A connection's path MTU.
     pub fn mtu(&self, id: ConnectionId) -> Option<crate::Mtu> {
-        self.soft.core().connection_info(id.handle).ok().map(|info| info.target.mtu)
+        self.backend.mtu(id)
     }
 
     /// A connection's totals.
@@ -190,24 +183,36 @@ impl Endpoint {
         self.engine(id).map(|engine| engine.counters())
     }
 
-    /// What a connection's queue pair is waiting for, if anything.
+    /// What a connection's queue pair is waiting for, if anything. A kernel device does not tell.
     pub fn waiting_for(&self, id: ConnectionId) -> Option<qp::Wait> {
-        self.soft.core().wait(self.links.get(id)?.queues.as_ref()?.qp, self.soft.now()).ok()?
+        self.backend.waiting_for(id)
     }
 
-    /// The device's totals, with its drops by reason.
+    /// The error for a call that you give up on after `waited`, with what the device knows of why.
+    pub fn no_reply(&self, id: ConnectionId, waited: Duration) -> Error {
+        let lost = SendError::ConnectionLost.into();
+        self.peer(id).map_or(lost, |peer| self.backend.no_reply(id, peer, waited))
+    }
+
+    /// The device in use: `soft`, or a kernel device's name. A wildcard may have several, with
+    /// commas between.
+    pub fn device(&self) -> String {
+        self.backend.name()
+    }
+
+    /// The software device's totals, with its drops by reason. On a kernel device they are zero.
     pub fn device_counters(&self) -> &DeviceCounters {
-        self.soft.core().counters()
+        self.backend.counters()
     }
 
-    /// The local address and UDP port.
+    /// The local address and UDP port. For a kernel device the port is always 4791.
     pub fn udp_address(&self) -> SocketAddr {
-        self.soft.address()
+        self.backend.udp_address()
     }
 }
 
 impl AsFd for Endpoint {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.soft.as_fd()
+        self.backend.as_fd()
     }
 }

@@ -109,8 +109,13 @@ impl Relay {
         .unwrap_or(self.endpoint.udp_address())
     }
 
+    /// The device in use, as [`Endpoint::device`] names it.
+    pub fn device(&self) -> String {
+        self.endpoint.device()
+    }
+
     /// Serves until `stop` is readable, then disconnects, which takes a second at most. Returns
-    /// the device's totals.
+    /// the software device's totals.
     pub fn run(mut self, stop: BorrowedFd<'_>) -> Result<DeviceCounters, Error> {
         let registered = self.poll.registry().register(
             &mut SourceFd(&stop.as_raw_fd()),

@@ -93,7 +93,9 @@ impl Relay {
                 Ok(None) => {}
                 Err(error) => {
                     self.tokens.remove(&id);
-                    tracing::warn!("could not accept a client: {error}");
+                    if self.log.allows() {
+                        tracing::warn!("could not accept a client: {error}");
+                    }
                 }
             },
         }

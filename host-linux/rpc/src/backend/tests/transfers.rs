@@ -1,0 +1,100 @@
+//! Data, within a card's limits.
+
+use super::*;
+
+const LENGTHS: [usize; 8] = [0, 4, 3996, 4100, 65_540, 1 << 20, 1 << 20, 1024];
+
+#[test]
+fn messages_of_every_size_cross_in_either_role_with_no_further_registration() {
+    for role in [CardIs::Client, CardIs::Server, CardIs::Both] {
+        let card = Card::plug_in(Model::connectx());
+        let mut pair = Pair::new(&card, role, |_| {});
+        let (client, server) = pair.connect();
+        let registrations = card.registrations();
+        pair.echo((client, server), &LENGTHS.repeat(3));
+        assert_eq!(card.registrations(), registrations);
+        assert_eq!(pair.client.endpoint.mtu(client), Some(Mtu::M2048));
+        assert_eq!(pair.server.endpoint.mtu(server), Some(Mtu::M2048));
+        assert_eq!(pair.client.endpoint.terms(client).unwrap().inline_send, 4096);
+
+        pair.server.endpoint.call(server, &call(9, 100)).unwrap();
+        assert_eq!(pair.until(|pair| pair.client.take(client)), Ok(call(9, 100)));
+        pair.client.endpoint.close(client);
+        let (_, end) = pair.until(|pair| pair.server.ended.pop());
+        assert!(end.to_string().ends_with("the peer disconnected"), "{role:?}: {end}");
+    }
+}
+
+#[test]
+fn keys_are_invalidated_only_by_a_card_that_can_and_never_on_one() {
+    for (model, role, expected) in [
+        (Model::connectx(), CardIs::Server, 0),
+        (Model::connectx_3(), CardIs::Server, 1),
+        (Model::connectx_3(), CardIs::Client, 0),
+    ] {
+        let card = Card::plug_in(model);
+        let mut pair = Pair::new(&card, role, |_| {});
+        let ids = pair.connect();
+        pair.echo(ids, &[100]);
+        assert_eq!(pair.server.endpoint.counters(ids.1).unwrap().invalidations, expected);
+    }
+}
+
+#[test]
+fn every_limit_comes_from_the_attributes() {
+    for role in [CardIs::Client, CardIs::Server] {
+        let mut model = Model::connectx();
+        let (device, port) = (&mut model.device, &mut model.port);
+        (device.max_qp_wr, device.max_cqe) =
+            if role == CardIs::Client { (6, 99) } else { (99, 12) };
+        (device.max_qp_rd_atom, device.max_qp_init_rd_atom, device.max_sge) = (2, 1, 1);
+        (device.max_mr_size, port.max_msg_sz) = (1 << 19, 1 << 17);
+        let card = Card::plug_in(model);
+        let mut pair = Pair::new(&card, role, |options| options.credits = 1024);
+        let (client, server) = pair.connect();
+        pair.echo((client, server), &[100_000, 8, 5000].repeat(10));
+        if role == CardIs::Server {
+            assert_eq!(pair.client.endpoint.terms(client).unwrap().credits, 3);
+        } else {
+            assert_eq!(
+                pair.client.endpoint.call(client, &call(1, 1 << 17)),
+                Err(SendError::TooLarge)
+            );
+        }
+    }
+}
+
+#[test]
+fn an_idle_peer_is_probed_with_no_piece_at_all() {
+    let card = Card::plug_in(Model::connectx());
+    let mut pair = Pair::new(&card, CardIs::Both, |options| {
+        options.keepalive = Some(Duration::from_millis(2))
+    });
+    let (ids, start) = (pair.connect(), Instant::now());
+    pair.until(|_| (start.elapsed() > Duration::from_millis(100)).then_some(()));
+    pair.echo(ids, &[4]);
+}
+
+#[test]
+fn the_blocking_client_and_server_sleep_until_the_card_wakes_them() {
+    let card = Card::plug_in(Model::connectx());
+    let (address, options) = ((card.address(), NFS_PORT).into(), options(&card, card.address()));
+    let mut server = Server::bind(address, &options).unwrap();
+    assert_eq!(server.device(), NAME);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for _ in 0..200 {
+                let call = server.next_call(Some(LIMIT)).unwrap().unwrap();
+                let arguments = call.arguments().to_vec();
+                server.reply(call, Ok(&arguments)).unwrap();
+            }
+        });
+        // A lost wake-up would cost the second until the next check, each time.
+        let (mut client, start) = (Client::connect(address, &options).unwrap(), Instant::now());
+        for nth in 0..200 {
+            let arguments = vec![nth; usize::from(nth) * 40];
+            assert_eq!(client.call(ECHO, &arguments).unwrap(), arguments);
+            assert!(start.elapsed() < LIMIT);
+        }
+    });
+}
