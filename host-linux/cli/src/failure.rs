@@ -1,7 +1,6 @@
 //! Why a command failed, and its exit code.
 
-use nfsrdma_core::qp;
-use nfsrdma_rpc::{Error, Refusal};
+use nfsrdma_rpc::{Error, KernelError, Refusal};
 
 pub const EXIT_CODES: &str = "\
 Exit codes:
@@ -29,12 +28,11 @@ impl Failure {
     /// The exit code, and its name in JSON.
     pub fn class(&self) -> (u8, &'static str) {
         match self {
-            Self::Rpc(Error::Invalid(nfsrdma_core::Error::Invalid { .. })) => (2, "usage"),
             Self::Rpc(
-                Error::NoAnswer(_)
-                | Error::Timeout(..)
-                | Error::Transport(_, qp::Failure::NoAck { .. }),
-            ) => (3, "no_answer"),
+                Error::Invalid(nfsrdma_core::Error::Invalid { .. })
+                | Error::Kernel(KernelError::NoSuchDevice(..)),
+            ) => (2, "usage"),
+            Self::Rpc(error) if error.is_no_answer() => (3, "no_answer"),
             Self::Rpc(Error::Rejected(..)) => (4, "rejected"),
             Self::Rpc(Error::Refused(Refusal::NoProgram | Refusal::NoVersion(..))) => {
                 (5, "no_program")

@@ -2,22 +2,29 @@
 
 use crate::failure::Failure;
 use clap::Args;
-use nfsrdma_rpc::{Binding, IpNet, Mtu, Options};
+use nfsrdma_rpc::{Binding, DeviceChoice, IpNet, Mtu, Options};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
+/// What the software device is called.
+pub const SOFT: &str = "soft";
+
 #[derive(Args)]
 pub struct Device {
+    /// The RDMA device: soft, or a kernel device such as mlx4_0 or rxe0 [default: the kernel device
+    /// that owns the local address, or else soft]
+    #[arg(long, value_name = "soft|NAME")]
+    device: Option<DeviceChoice>,
     /// The local address to connect from [default: what the routing table says]
     #[arg(long, value_name = "ADDR")]
     pub bind: Option<IpAddr>,
-    /// The largest path MTU: 256, 512, 1024, 2048 or 4096 [default: what fits the route]
+    /// The largest path MTU: 256, 512, 1024, 2048 or 4096; software device only [default: what fits the route]
     #[arg(long, value_name = "BYTES", value_parser = path_mtu)]
     mtu: Option<Mtu>,
-    /// Record every RoCE packet in FILE, for Wireshark
+    /// Record every RoCE packet in FILE, for Wireshark; software device only
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
 }
@@ -25,6 +32,7 @@ pub struct Device {
 impl Device {
     pub fn options(&self, binding: &'static dyn Binding) -> Options {
         let mut options = Options::new(binding);
+        options.device = self.device.clone().unwrap_or_default();
         options.bind = self.bind.map(|bind| bind.to_canonical());
         options.mtu = self.mtu.unwrap_or(options.mtu);
         options.pcap = self.pcap.clone();

@@ -45,10 +45,11 @@ pub struct Negotiated {
     inline_receive: u32,
     remote_invalidation: bool,
     pub path_mtu: u32,
+    pub device: String,
 }
 
 impl Negotiated {
-    pub fn new(terms: Option<Terms>, mtu: Option<Mtu>) -> Result<Self, Error> {
+    pub fn new(terms: Option<Terms>, mtu: Option<Mtu>, device: String) -> Result<Self, Error> {
         let (Terms { credits, inline_send, inline_receive, remote_invalidation, .. }, mtu) =
             terms.zip(mtu).ok_or(SendError::ConnectionLost)?;
         Ok(Self {
@@ -57,16 +58,17 @@ impl Negotiated {
             inline_receive,
             remote_invalidation,
             path_mtu: mtu.bytes(),
+            device,
         })
     }
 }
 
 impl fmt::Display for Negotiated {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { credits, inline_send, inline_receive, path_mtu, .. } = self;
+        let Self { credits, inline_send, inline_receive, path_mtu, device, .. } = self;
         write!(
             f,
-            "{credits} credits, inline {inline_send} bytes out and {inline_receive} in, path MTU {path_mtu}"
+            "{credits} credits, inline {inline_send} bytes out and {inline_receive} in, path MTU {path_mtu}, device {device}"
         )
     }
 }
@@ -101,6 +103,8 @@ impl Ping {
     pub fn run(self, output: &Output) -> Result<(), Failure> {
         let mut options = self.device.options(&Nfs);
         (options.connect_timeout, options.call_timeout) = (self.timeout, self.timeout);
+        // A kernel device pins room for the longest messages, and this fits the usual memlock limit.
+        options.max_message = options.inline_size;
         let server = self.server.resolve_one(NFS_PORT, options.bind)?;
         let mut client = Client::connect(server, &options)?;
         let mut null = Procedure {
@@ -137,7 +141,7 @@ impl Ping {
             }
         }
         drop(progress);
-        let negotiated = Negotiated::new(client.terms(), client.mtu())?;
+        let negotiated = Negotiated::new(client.terms(), client.mtu(), client.device())?;
         let Procedure { program, version, .. } = null;
         output.report(&Report {
             server,

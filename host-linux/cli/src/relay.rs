@@ -2,7 +2,7 @@
 
 use crate::address::HostPort;
 use crate::failure::Failure;
-use crate::flags::{Admission, Device, stop_signal};
+use crate::flags::{Admission, Device, SOFT, stop_signal};
 use clap::Args;
 use nfsrdma_rpc::{NFS_PORT, Nfs, Options, Relay, Upstream};
 use std::os::fd::AsFd;
@@ -56,7 +56,7 @@ impl Gateway {
         let first = upstream.addresses[0];
         let relay = Relay::gateway(listen, upstream, &options)?;
         self.admission.log();
-        tracing::info!(%listen, upstream = %first, "gateway listening");
+        tracing::info!(%listen, upstream = %first, device = %relay.device(), "gateway listening");
         serve(relay, &stop)
     }
 }
@@ -68,13 +68,18 @@ impl Proxy {
         let server = self.server.resolve_one(NFS_PORT, options.bind)?;
         let relay = Relay::proxy(listen, server, &options)?;
         self.admission.log();
-        tracing::info!(%listen, %server, "proxy listening");
+        tracing::info!(%listen, %server, device = %relay.device(), "proxy listening");
         serve(relay, &stop)
     }
 }
 
 fn serve(relay: Relay, stop: &UnixStream) -> Result<(), Failure> {
+    let counts_packets = relay.device() == SOFT;
     let totals = relay.run(stop.as_fd())?;
+    if !counts_packets {
+        tracing::info!("stopped");
+        return Ok(());
+    }
     for (reason, packets) in totals.drops() {
         tracing::info!(reason = reason.name(), packets, "dropped because {reason}");
     }

@@ -80,9 +80,8 @@ impl Client {
             }
             self.endpoint.flush();
             let left = PATIENCE.checked_sub(last_reply.elapsed());
-            self.endpoint.wait(Some(
-                left.ok_or_else(|| Error::Timeout(PATIENCE, self.endpoint.waiting_for(self.id)))?,
-            ))?;
+            self.endpoint
+                .wait(Some(left.ok_or_else(|| self.endpoint.no_reply(self.id, PATIENCE))?))?;
             self.endpoint.drive()?;
         }
         let (calls, calls_per_second) =

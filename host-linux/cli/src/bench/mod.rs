@@ -7,15 +7,15 @@ mod server;
 
 use crate::address::HostPort;
 use crate::failure::Failure;
-use crate::flags::{Device, seconds, stop_signal};
+use crate::flags::{Device, SOFT, seconds, stop_signal};
 use crate::output::Output;
 use crate::ping::Negotiated;
 use clap::Args;
 use client::{Client, Workload};
-use nfsrdma_rpc::{Endpoint, Error, IpNet, NFS_PORT, Options};
+use nfsrdma_rpc::{DeviceChoice, Endpoint, Error, IpNet, KernelError, NFS_PORT, Options};
 use program::{MAX_DATA, Operation, Program};
 use report::{Ceiling, Chunks, Report};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -33,7 +33,8 @@ const WORKLOADS: [Workload; 8] = [
 
 #[derive(Args)]
 pub struct Bench {
-    /// A machine that runs `nfsrdma bench --listen` [default: a built-in server on loopback]
+    /// A machine that runs `nfsrdma bench --listen` [default: a built-in server on loopback, or
+    /// on the address of --device]
     #[arg(value_name = "HOST[:PORT]")]
     server: Option<HostPort>,
     /// Be the server for other machines, until SIGTERM or SIGINT [default port: 20049]
@@ -58,7 +59,7 @@ impl Bench {
                 options.allow = Some(self.allow.clone()).filter(|allow| !allow.is_empty());
                 let (stop, listen) = (stop_signal()?, listen.resolve_one(NFS_PORT, None)?);
                 let endpoint = Endpoint::listen(listen, &options)?;
-                tracing::info!(%listen, "bench listening");
+                tracing::info!(%listen, device = %endpoint.device(), "bench listening");
                 return server::serve(endpoint, stop.as_fd());
             }
             (None, Some(server)) => {
@@ -89,7 +90,7 @@ impl Bench {
             (&client.endpoint, client.endpoint.counters(id).unwrap_or_default());
         Ok(Report {
             server,
-            negotiated: Negotiated::new(endpoint.terms(id), endpoint.mtu(id))?,
+            negotiated: Negotiated::new(endpoint.terms(id), endpoint.mtu(id), endpoint.device())?,
             workloads,
             chunks: Chunks {
                 read: totals.read_chunks,
@@ -97,18 +98,18 @@ impl Bench {
                 long_call: totals.long_calls,
                 long_reply: totals.long_replies,
             },
-            packets_resent: endpoint.device_counters().packets_resent,
+            packets_resent: (endpoint.device() == SOFT)
+                .then(|| endpoint.device_counters().packets_resent),
             raw_udp: None,
         })
     }
 
     fn measure_locally(&self, mut options: Options, output: &Output) -> Result<Report, Failure> {
-        let address = SocketAddr::new(options.bind.unwrap_or(Ipv4Addr::LOCALHOST.into()), NFS_PORT);
-        let mut serving = options.clone();
-        // The client's capture has both directions. Port 4791 is what Wireshark decodes, but
-        // otherwise any will do, and then a real server can keep it.
-        serving.udp_port = if serving.pcap.take().is_some() { serving.udp_port } else { 0 };
-        let endpoint = Endpoint::listen(address, &serving)?;
+        if options.device == DeviceChoice::Auto {
+            options.device = DeviceChoice::Soft;
+        }
+        let own = options.bind.map_or_else(|| options.device.own_address(), Ok)?;
+        let (endpoint, address) = listen_locally(own, options.clone())?;
         options.udp_port = endpoint.udp_address().port();
         let (stop, stopper) =
             UnixStream::pair().map_err(|error| Failure::System("make a socket pair", error))?;
@@ -117,6 +118,9 @@ impl Bench {
         drop(stopper);
         server.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         let mut report = report?;
+        if report.negotiated.device != SOFT {
+            return Ok(report);
+        }
 
         let packet_len = report.negotiated.path_mtu as u16;
         let duration = self.duration.max(Duration::from_millis(50));
@@ -128,5 +132,27 @@ impl Bench {
         report.raw_udp =
             Some(Ceiling { gigabits_per_second, share: slowest / gigabits_per_second });
         Ok(report)
+    }
+}
+
+/// The built-in server's endpoint and address. It keeps out of a real server's way.
+fn listen_locally(own: IpAddr, mut options: Options) -> Result<(Endpoint, SocketAddr), Error> {
+    if options.device != DeviceChoice::Soft {
+        options.allow = Some(vec![own.into()]);
+    } else if options.pcap.take().is_none() {
+        // The client's capture has both directions. Port 4791 is what Wireshark decodes, but
+        // otherwise any will do.
+        options.udp_port = 0;
+    }
+    // A kernel device's ports are shared by the whole machine.
+    let first = if options.device == DeviceChoice::Soft { NFS_PORT } else { NFS_PORT + 1000 };
+    let mut address = SocketAddr::new(own, first);
+    loop {
+        match Endpoint::listen(address, &options) {
+            Err(Error::Kernel(KernelError::PortTaken(_))) if address.port() < first + 16 => {
+                address.set_port(address.port() + 1);
+            }
+            result => return result.map(|endpoint| (endpoint, address)),
+        }
     }
 }

@@ -14,8 +14,9 @@ pub struct Report {
     pub negotiated: Negotiated,
     pub workloads: Vec<Measurement>,
     pub chunks: Chunks,
-    pub packets_resent: u64,
-    /// Only with the built-in server.
+    /// Only on the software device.
+    pub packets_resent: Option<u64>,
+    /// Only with the built-in server, on the software device.
     pub raw_udp: Option<Ceiling>,
 }
 
@@ -66,10 +67,7 @@ impl fmt::Display for Report {
                 "\nRaw offloaded UDP carries {gigabits_per_second:.1} Gb/s here; the slowest 1 MiB workload reaches {percent:.0}% of it."
             )?;
         }
-        write!(
-            f,
-            "\nEvery byte was checked. Packets resent by the client: {}.",
-            self.packets_resent
-        )
+        write!(f, "\nEvery byte was checked.")?;
+        self.packets_resent.map_or(Ok(()), |n| write!(f, " Packets resent by the client: {n}."))
     }
 }
