@@ -71,11 +71,11 @@ typedef enum nfsrdma_host_result {
    */
   NFSRDMA_HOST_ERR_INVALID = 6,
   /**
-   * The host is unknown, has no route, or is not this machine.
+   * The host is unknown, has no route, or is not this machine; or the device does not have it.
    */
   NFSRDMA_HOST_ERR_ADDRESS = 7,
   /**
-   * Something else has the UDP port.
+   * Something else has the UDP port, or a kernel device's RDMA port.
    */
   NFSRDMA_HOST_ERR_IN_USE = 8,
   /**
@@ -215,6 +215,12 @@ typedef struct nfsrdma_host_config {
    * How often a quiet peer is probed, up to a day. The default is 10 s.
    */
   uint32_t keepalive_ms;
+  /**
+   * The RDMA device: "soft", or a kernel device such as "mlx4_0" or "rxe0". The default is the
+   * kernel device that owns the local address, or else "soft". Only "soft" has `udp_port`, `mtu`
+   * and `pcap`, so setting one of them makes it the default.
+   */
+  const char *device;
 } nfsrdma_host_config;
 
 /**
@@ -334,6 +340,15 @@ enum nfsrdma_host_result nfsrdma_host_connect(const char *host,
  * the timers too, so poll it with no timeout. Do not read or close it.
  */
 enum nfsrdma_host_result nfsrdma_host_fd(struct nfsrdma_host_endpoint *endpoint, int *fd);
+
+/**
+ * Writes the name of the device in use, with a NUL: "soft", or a kernel device's. A server on a
+ * wildcard address may have several, with commas between. 64 bytes hold any one name, and too
+ * small a `size` is an error.
+ */
+enum nfsrdma_host_result nfsrdma_host_device(struct nfsrdma_host_endpoint *endpoint,
+                                             char *name,
+                                             size_t size);
 
 /**
  * Takes the next event, or returns `NFSRDMA_HOST_AGAIN`. It never blocks. The descriptor stays

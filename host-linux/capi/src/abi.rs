@@ -39,9 +39,9 @@ pub enum nfsrdma_host_result {
     NFSRDMA_HOST_ERR_STALE = 5,
     /// An argument or setting is out of range, or a message does not suit the function.
     NFSRDMA_HOST_ERR_INVALID = 6,
-    /// The host is unknown, has no route, or is not this machine.
+    /// The host is unknown, has no route, or is not this machine; or the device does not have it.
     NFSRDMA_HOST_ERR_ADDRESS = 7,
-    /// Something else has the UDP port.
+    /// Something else has the UDP port, or a kernel device's RDMA port.
     NFSRDMA_HOST_ERR_IN_USE = 8,
     /// A system call failed.
     NFSRDMA_HOST_ERR_SYSTEM = 9,
@@ -99,6 +99,10 @@ pub struct nfsrdma_host_config {
     pub connect_timeout_ms: u32,
     /// How often a quiet peer is probed, up to a day. The default is 10 s.
     pub keepalive_ms: u32,
+    /// The RDMA device: "soft", or a kernel device such as "mlx4_0" or "rxe0". The default is the
+    /// kernel device that owns the local address, or else "soft". Only "soft" has `udp_port`, `mtu`
+    /// and `pcap`, so setting one of them makes it the default.
+    pub device: *const c_char,
 }
 
 /// What an event tells. Ignore kinds that you do not know.

@@ -3,9 +3,10 @@
 use crate::abi::nfsrdma_host_result::*;
 use crate::abi::{NFSRDMA_HOST_DEFAULT_MAX_MESSAGE, NFSRDMA_HOST_NO_THREAD, nfsrdma_host_config};
 use crate::failure::{Failure, Result};
-use crate::pointers::{bytes, check, string, struct_size};
+use crate::pointers::{bytes, check, grown_struct_size, string};
 use nfsrdma_rpc::{Binding, IpNet, Mtu, Nfs, Options, Plan, Procedure};
 use std::ffi::{CStr, OsStr, c_char};
+use std::mem::offset_of;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -48,9 +49,9 @@ impl Settings {
     pub unsafe fn read(config: *const nfsrdma_host_config) -> Result<Self> {
         // SAFETY: the caller vouches for it.
         let config = unsafe { copy(config)? };
+        let texts = [config.allow, config.local_address, config.pcap, config.device];
         // SAFETY: likewise.
-        let [allow, local, pcap] =
-            [config.allow, config.local_address, config.pcap].map(|text| unsafe { string(text) });
+        let [allow, local, pcap, device] = texts.map(|text| unsafe { string(text) });
         if config.flags & !NFSRDMA_HOST_NO_THREAD != 0 {
             return Err(Failure::invalid("flags", "it has unknown bits"));
         }
@@ -60,6 +61,7 @@ impl Settings {
         options.allow = allow.map(networks).transpose()?;
         options.bind = local.map(local_address).transpose()?;
         options.pcap = pcap.map(|path| OsStr::from_bytes(path.to_bytes()).into());
+        options.device = device.map(|name| (&*name.to_string_lossy()).into()).unwrap_or_default();
         set_numbers(&config, &mut options)?;
         Ok(Self { options, threaded: config.flags & NFSRDMA_HOST_NO_THREAD == 0 })
     }
@@ -69,18 +71,21 @@ impl Settings {
 ///
 /// `config` is null, or readable for its `size`.
 unsafe fn copy(config: *const nfsrdma_host_config) -> Result<nfsrdma_host_config> {
-    // SAFETY: every bit pattern is a valid struct, and the caller vouches for `size` bytes, which
-    // `struct_size` has shown to be aligned and enough.
+    // SAFETY: every bit pattern is a valid struct, and the caller vouches for `size` bytes, of
+    // which no more are copied than the struct has.
     unsafe {
+        let mut copy: nfsrdma_host_config = std::mem::zeroed();
         if config.is_null() {
-            return Ok(std::mem::zeroed());
+            return Ok(copy);
         }
-        let whole = bytes(config.cast(), struct_size(config, "config")?, "config")?;
-        if whole[size_of::<nfsrdma_host_config>()..].iter().any(|byte| *byte != 0) {
+        let size = grown_struct_size(config, "config", offset_of!(nfsrdma_host_config, device))?;
+        let known = size.min(size_of_val(&copy));
+        if bytes(config.cast(), size, "config")?[known..].iter().any(|byte| *byte != 0) {
             let text = "config sets fields that this version of the library lacks";
             return Err(Failure::of(NFSRDMA_HOST_ERR_SIZE, text));
         }
-        Ok(config.read())
+        config.cast::<u8>().copy_to_nonoverlapping((&raw mut copy).cast(), known);
+        Ok(copy)
     }
 }
 

@@ -6,7 +6,7 @@
 use crate::abi::nfsrdma_host_result::{NFSRDMA_HOST_AGAIN, NFSRDMA_HOST_OK};
 use crate::abi::*;
 use crate::config::{Settings, resolve};
-use crate::failure::{self, guard};
+use crate::failure::{self, Failure, guard};
 use crate::handle::Handle;
 use crate::host::Host;
 use crate::pointers::{bytes, check, string, struct_size};
@@ -102,6 +102,27 @@ pub unsafe extern "C" fn nfsrdma_host_fd(
     })
 }
 
+/// Writes the name of the device in use, with a NUL: "soft", or a kernel device's. A server on a
+/// wildcard address may have several, with commas between. 64 bytes hold any one name, and too
+/// small a `size` is an error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_host_device(
+    endpoint: *mut nfsrdma_host_endpoint,
+    name: *mut c_char,
+    size: usize,
+) -> nfsrdma_host_result {
+    guard(|| {
+        check(name, "name")?;
+        let device = Handle::find(endpoint)?.with(|host| Ok(host.device() + "\0"))?;
+        if device.len() > size {
+            return Err(Failure::invalid("size", format_args!("at least {}", device.len())));
+        }
+        // SAFETY: it was checked, and the caller vouches for `size` bytes, which are enough.
+        unsafe { name.copy_from_nonoverlapping(device.as_ptr().cast(), device.len()) };
+        Ok(NFSRDMA_HOST_OK)
+    })
+}
+
 /// Takes the next event, or returns `NFSRDMA_HOST_AGAIN`. It never blocks. The descriptor stays
 /// readable while events are left.
 #[unsafe(no_mangle)]
@@ -112,7 +133,7 @@ pub unsafe extern "C" fn nfsrdma_host_next(
     guard(|| {
         // SAFETY: the caller vouches for it.
         let size = unsafe { struct_size(event, "event")? };
-        let next = Handle::find(endpoint)?.with(|host| host.drive().map(|()| host.next()))?;
+        let next = Handle::find(endpoint)?.with(Host::drive_to_next)?;
         let Some(next) = next else { return Ok(NFSRDMA_HOST_AGAIN) };
         // SAFETY: it is aligned, and has `size` bytes, which are enough for an event.
         unsafe {

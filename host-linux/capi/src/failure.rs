@@ -1,7 +1,7 @@
 //! Errors as C sees them: a code, and a text that the thread can ask for afterwards.
 
 use crate::abi::nfsrdma_host_result::{self as Code, *};
-use nfsrdma_rpc::{CallFailure, Error, SendError};
+use nfsrdma_rpc::{CallFailure, Error, KernelError, SendError};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt::Display;
@@ -16,7 +16,7 @@ const NAMES: [(Code, &CStr); 18] = [
     (NFSRDMA_HOST_ERR_STALE, c"no such endpoint or connection"),
     (NFSRDMA_HOST_ERR_INVALID, c"an argument is invalid"),
     (NFSRDMA_HOST_ERR_ADDRESS, c"the address cannot be used"),
-    (NFSRDMA_HOST_ERR_IN_USE, c"the UDP port is taken"),
+    (NFSRDMA_HOST_ERR_IN_USE, c"the port is taken"),
     (NFSRDMA_HOST_ERR_SYSTEM, c"a system call failed"),
     (NFSRDMA_HOST_ERR_NO_ANSWER, c"no answer from the server"),
     (NFSRDMA_HOST_ERR_REJECTED, c"the server rejected the connection"),
@@ -61,10 +61,17 @@ impl From<Error> for Failure {
         let code = match &error {
             Error::Device(PortTaken(_)) => NFSRDMA_HOST_ERR_IN_USE,
             Error::Device(NotLocal(_) | NoRoute(..) | LinkTooSmall(..)) => NFSRDMA_HOST_ERR_ADDRESS,
+            Error::Kernel(KernelError::PortTaken(_)) => NFSRDMA_HOST_ERR_IN_USE,
+            Error::Kernel(KernelError::NoSuchDevice(..)) => NFSRDMA_HOST_ERR_INVALID,
+            Error::Kernel(KernelError::NotOwned(..) | KernelError::NoAddress(_)) => {
+                NFSRDMA_HOST_ERR_ADDRESS
+            }
             Error::NoAnswer(_) => NFSRDMA_HOST_ERR_NO_ANSWER,
             Error::Rejected(..) => NFSRDMA_HOST_ERR_REJECTED,
             Error::Disconnected(..) => NFSRDMA_HOST_ERR_DISCONNECTED,
             Error::Transport(..)
+            | Error::KernelTransport(..)
+            | Error::Kernel(KernelError::Removed(_))
             | Error::Send(SendError::ConnectionLost)
             | Error::Call(CallFailure::ConnectionLost) => NFSRDMA_HOST_ERR_LOST,
             Error::Send(SendError::TooLarge) | Error::Call(CallFailure::Chunk) => {

@@ -102,6 +102,16 @@ impl Host {
         Ok(())
     }
 
+    /// Drives, and takes the next event. The connections' last events come before a device's error.
+    pub fn drive_to_next(&mut self) -> Result<Option<nfsrdma_host_event>> {
+        let driven = self.drive();
+        self.next().map_or(driven.map(|()| None), |event| Ok(Some(event)))
+    }
+
+    pub fn device(&self) -> String {
+        self.endpoint.device()
+    }
+
     /// Sends what is waiting, and does all that needs no word from the caller.
     pub fn settle(&mut self) {
         while let Some(event) = self.endpoint.next_event() {

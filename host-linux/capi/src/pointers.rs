@@ -23,10 +23,20 @@ pub fn check<T>(pointer: *const T, name: &str) -> Result {
 ///
 /// If `pointer` is aligned and not null, a `usize` can be read there.
 pub unsafe fn struct_size<T>(pointer: *const T, name: &str) -> Result<usize> {
+    // SAFETY: the caller vouches for it.
+    unsafe { grown_struct_size(pointer, name, size_of::<T>()) }
+}
+
+/// Likewise for a struct that has grown since it had `first` bytes, and may still have just those.
+///
+/// # Safety
+///
+/// As for [`struct_size`].
+pub unsafe fn grown_struct_size<T>(pointer: *const T, name: &str, first: usize) -> Result<usize> {
     check(pointer, name)?;
     // SAFETY: it is aligned and not null, and the caller vouches for the rest.
     let size = unsafe { pointer.cast::<usize>().read() };
-    if (size_of::<T>()..=MAX_STRUCT).contains(&size) {
+    if size == first || (size_of::<T>()..=MAX_STRUCT).contains(&size) {
         return Ok(size);
     }
     let text = format!("{name}.size is {size}: set it to the size of the struct");

@@ -1,6 +1,7 @@
 /* Every bad argument gets its error code and a text, and writes no output. */
 #include "check.h"
 
+#include <stddef.h>
 #include <sys/wait.h>
 
 #define ODD(pointer) ((void *)((char *)(pointer) + 1))
@@ -40,6 +41,8 @@ static void bad_settings_are_named(void)
     FAILS(LISTEN(.allow = ""), INVALID, "allow");
     FAILS(LISTEN(.allow = "127.0.0.1,127.0.0.0/33"), INVALID, "/33");
     FAILS(LISTEN(.pcap = "/dev/null/capture"), SYSTEM, "capture");
+    FAILS(LISTEN(.device = "no_such_0"), INVALID, "no RDMA device \"no_such_0\"");
+    FAILS(LISTEN(.device = "no_such_0", .mtu = 256), INVALID, "only the software device");
     FAILS(nfsrdma_host_connect(address, PORT, NULL, &out, NULL), NULL, "connection");
     FAILS(nfsrdma_host_connect(address, PORT, NULL, NULL, &connection), NULL, "endpoint");
     FAILS(nfsrdma_host_connect(address, PORT, CONFIG(.local_address = "\xff"), &out, &connection),
@@ -69,10 +72,30 @@ static void structs_can_grow_but_not_shrink(void)
     OK(nfsrdma_host_close(server));
 }
 
+static void device_is_named_and_optional(void)
+{
+    nfsrdma_host_endpoint *server;
+    char name[64] = "";
+    OK(nfsrdma_host_listen(address, PORT, CONFIG(.device = "soft"), &server));
+    FAILS(nfsrdma_host_device(server, NULL, sizeof name), NULL, "name");
+    FAILS(nfsrdma_host_device(server, name, 4), INVALID, "at least 5");
+    CHECK(!*name);
+    OK(nfsrdma_host_device(server, name, 5));
+    CHECK(!strcmp(name, "soft"));
+    OK(nfsrdma_host_close(server));
+
+    /* A program that was built before there was such a field. */
+    nfsrdma_host_config old = {.size = offsetof(nfsrdma_host_config, device), .device = "unread"};
+    OK(nfsrdma_host_listen(address, PORT, &old, &server));
+    OK(nfsrdma_host_close(server));
+}
+
 static void every_function_refuses(nfsrdma_host_endpoint *endpoint, nfsrdma_host_result error)
 {
     nfsrdma_host_event event = {.size = sizeof event};
     int fd = -7;
+    char name[8];
+    CHECK(nfsrdma_host_device(endpoint, name, sizeof name) == error);
     CHECK(nfsrdma_host_fd(endpoint, &fd) == error && fd == -7);
     CHECK(nfsrdma_host_next(endpoint, &event) == error && !event.kind);
     CHECK(nfsrdma_host_call(endpoint, 1, "", 0) == error);
@@ -127,6 +150,7 @@ int main(int argc, char **argv)
     texts_cover_every_result();
     bad_settings_are_named();
     structs_can_grow_but_not_shrink();
+    device_is_named_and_optional();
     bad_handles_are_refused();
     child_can_use_only_an_endpoint_without_a_thread(0);
     child_can_use_only_an_endpoint_without_a_thread(NFSRDMA_HOST_NO_THREAD);
