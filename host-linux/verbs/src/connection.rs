@@ -6,6 +6,7 @@ use crate::{Error, Token};
 use memmap2::MmapRaw;
 use nfsrdma_core::rpc::{self, ChannelError, Span, Work};
 use nfsrdma_core::{Access, Key, Mtu, Remote};
+use std::net::SocketAddr;
 use std::time::Instant;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +41,7 @@ pub(crate) struct Connection {
     pub arena: Option<MmapRaw>,
     pub adapter: Token,
     pub stage: Stage,
+    pub peer: SocketAddr,
     pub mtu: Option<Mtu>,
     /// For a request, this starts with the most that the peer allows.
     pub offer: Offer,
@@ -48,10 +50,12 @@ pub(crate) struct Connection {
     /// When to give up, until it is established.
     pub deadline: Option<Instant>,
     pub watch: Watch,
+    /// The best explanation so far of its queue pair's failure.
+    pub failure: Option<Error>,
 }
 
 impl Connection {
-    pub fn new(id: Id, adapter: Token, stage: Stage) -> Self {
+    pub fn new(id: Id, adapter: Token, stage: Stage, peer: SocketAddr) -> Self {
         Self {
             queues: None,
             mtu: id.mtu(),
@@ -59,10 +63,12 @@ impl Connection {
             arena: None,
             adapter,
             stage,
+            peer,
             offer: Offer::default(),
             private_data: Vec::new(),
             deadline: None,
             watch: Watch::default(),
+            failure: None,
         }
     }
 

@@ -19,6 +19,10 @@ const RETRY_COUNT: u8 = 6;
 /// No limit. The host's own watch bounds the wait.
 const RNR_RETRY_COUNT: u8 = 7;
 
+/// The kernel misses a neighbour's answer that comes at once, and then looks again only when the
+/// time is up. So the time is short.
+const ADDRESS_TRY: Duration = Duration::from_millis(250);
+
 /// An event channel. Its IDs must be dropped before it.
 pub(crate) struct Manager {
     pub library: &'static Library,
@@ -191,8 +195,9 @@ impl Id {
         check(unsafe { (self.library.rdma_listen)(self.get(), backlog) }, "listen")
     }
 
-    pub fn resolve_address(&mut self, peer: SocketAddr, limit: Duration) -> Result<(), Error> {
-        let (peer, limit) = (SockAddr::from(peer), milliseconds(limit));
+    /// One try. If it times out, try again.
+    pub fn resolve_address(&mut self, peer: SocketAddr) -> Result<(), Error> {
+        let (peer, limit) = (SockAddr::from(peer), milliseconds(ADDRESS_TRY));
         // SAFETY: the ID is live and bound, and the address outlives the call.
         let result = unsafe {
             (self.library.rdma_resolve_addr)(self.get(), null(), peer.as_ptr().cast(), limit)

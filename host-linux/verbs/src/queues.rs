@@ -21,12 +21,12 @@ const BATCH: usize = 32;
 /// leaves the opcode of a failed completion as it found it.
 const KINDS: [WorkKind; 4] = [WorkKind::Receive, WorkKind::Send, WorkKind::Write, WorkKind::Read];
 
-/// A request that has succeeded.
+/// A request that has ended.
 pub(crate) struct Done {
     pub id: u32,
     pub kind: WorkKind,
-    /// The bytes received.
-    pub length: u32,
+    /// The bytes received, or why it failed.
+    pub outcome: Result<u32, Error>,
 }
 
 struct Region {
@@ -193,12 +193,11 @@ impl Queues {
         check(result, doing)
     }
 
-    /// Empties the completion queue, which holds no more than was posted. The error is the cause of
-    /// the queue pair's failure, even if flushed requests of its other queue came first.
-    pub fn poll(&mut self, mut succeeded: impl FnMut(Done)) -> Result<(), Error> {
+    /// Empties the completion queue, which holds no more than was posted.
+    pub fn poll(&mut self, mut take: impl FnMut(Done)) -> Result<(), Error> {
         let doing = "poll for completions";
         let poll = provided(self.operations().poll_cq, doing)?;
-        let (mut batch, mut failure) = ([ibv_wc::default(); BATCH], None::<Error>);
+        let mut batch = [ibv_wc::default(); BATCH];
         loop {
             // SAFETY: the queue is live, and the batch has room for that many.
             let count = unsafe { poll(self.cq.get(), BATCH as c_int, batch.as_mut_ptr()) };
@@ -209,15 +208,14 @@ impl Queues {
             };
             for &ibv_wc { wr_id, status, vendor_err: vendor, byte_len, .. } in completions {
                 let kind = KINDS[(wr_id >> 32) as usize % KINDS.len()];
-                if status == IBV_WC_SUCCESS {
-                    let length = if kind == WorkKind::Receive { byte_len } else { 0 };
-                    succeeded(Done { id: wr_id as u32, kind, length });
-                } else if failure.as_ref().is_none_or(Error::is_flush) {
-                    failure = Some(Error::Work { kind, status, vendor });
-                }
+                let outcome = match status {
+                    IBV_WC_SUCCESS => Ok(if kind == WorkKind::Receive { byte_len } else { 0 }),
+                    _ => Err(Error::Work { kind, status, vendor }),
+                };
+                take(Done { id: wr_id as u32, kind, outcome });
             }
             if completions.len() < BATCH {
-                return failure.map_or(Ok(()), Err);
+                return Ok(());
             }
         }
     }

@@ -268,12 +268,13 @@ pub unsafe extern "C" fn rdma_resolve_addr(
     _: c_int,
 ) -> c_int {
     let ((_, mut state), peer) = (enter(raw), read_address(peer));
-    state.id(raw).peer = Some(peer);
-    // Its packets never leave the machine.
-    match peer.ip().is_loopback() {
-        true => state.tell(raw as usize, RDMA_CM_EVENT_ADDR_RESOLVED, 0, &[]),
-        false => state.tell(raw as usize, RDMA_CM_EVENT_ADDR_ERROR, -ETIMEDOUT, &[]),
-    }
+    // The first try finds no neighbour yet. Its packets never leave the machine.
+    let (event, status) = match (state.id(raw).peer.replace(peer), peer.ip().is_loopback()) {
+        (None, _) => (RDMA_CM_EVENT_ADDR_ERROR, -ETIMEDOUT),
+        (_, false) => (RDMA_CM_EVENT_ADDR_ERROR, -libc::EHOSTUNREACH),
+        (_, true) => (RDMA_CM_EVENT_ADDR_RESOLVED, 0),
+    };
+    state.tell(raw as usize, event, status, &[]);
     0
 }
 

@@ -2,7 +2,7 @@
 
 use crate::{Model, NAME, manager, verbs};
 use nfsrdma_abi::*;
-use nfsrdma_core::{Cq, Event, Memory, MemoryFault, Pd, Qp};
+use nfsrdma_core::{Completion, Cq, Event, Memory, MemoryFault, Pd, Qp};
 use nfsrdma_soft::SoftDevice;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::fs::{OFlags, fcntl_getfl};
@@ -31,6 +31,9 @@ pub struct State {
     pub qps: HashMap<usize, Qp>,
     /// An ID or completion queue for each event that is yet to be acknowledged.
     pub unacknowledged: Vec<usize>,
+    /// Failed sends by completion queue, which are held back behind the flushed receives; and
+    /// whether each is due by now.
+    pub late: Vec<(usize, Completion, bool)>,
     pub pinned: u64,
     pub registrations: usize,
     pub misuse: Vec<&'static str>,
@@ -111,6 +114,7 @@ impl Shared {
             cqs: HashMap::new(),
             qps: HashMap::new(),
             unacknowledged: Vec::new(),
+            late: Vec::new(),
             pinned: 0,
             registrations: 0,
             misuse: Vec::new(),
@@ -195,6 +199,12 @@ impl State {
         }
         self.soft.receive(&mut Pointers).unwrap();
         self.send();
+        for (raw, _, due) in &mut self.late {
+            *due = true;
+            // SAFETY: a queue's entries go when it is freed.
+            let channel = unsafe { (*(*raw as *mut ibv_cq)).channel } as usize;
+            self.wakeups.get_mut(&channel).into_iter().for_each(|queue| queue.push(*raw));
+        }
         while let Some(event) = self.soft.core_mut().poll_event() {
             match event {
                 Event::Completion(cq) => self.wake(cq),

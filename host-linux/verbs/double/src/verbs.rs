@@ -2,7 +2,7 @@
 
 #![allow(unsafe_op_in_unsafe_fn)]
 
-use crate::state::{Queue, enter, fail, free};
+use crate::state::{Queue, State, enter, fail, free};
 use libc::{EAGAIN, EINVAL, ENOMEM};
 use nfsrdma_abi::*;
 use nfsrdma_core::storage::Allocate;
@@ -138,6 +138,7 @@ pub unsafe extern "C" fn ibv_destroy_cq(raw: *mut ibv_cq) -> c_int {
     let freed =
         state.soft.core_mut().destroy_cq(cq).is_ok() && !state.unacknowledged.contains(&key);
     state.require(freed, "a completion queue was destroyed with a queue pair or an event");
+    state.late.retain(|(of, ..)| *of != key);
     (*(*raw).channel).refcnt -= 1;
     state.wakeups.values_mut().for_each(|queue| queue.events.retain(|woken| *woken != key));
     free(raw)
@@ -172,11 +173,23 @@ unsafe extern "C" fn req_notify_cq(raw: *mut ibv_cq, solicited_only: c_int) -> c
     state.soft.core_mut().notify(cq, which).map_or(EINVAL, |()| 0)
 }
 
+/// Nothing orders the send queue against the receive queue, so failed sends come last, and late.
+fn next_completion(state: &mut State, raw: usize) -> Option<Completion> {
+    let cq = state.cqs[&raw];
+    while let Ok(Some(done)) = state.soft.core_mut().poll_cq(cq) {
+        if done.status == Status::Success || done.kind == WorkKind::Receive {
+            return Some(done);
+        }
+        state.late.push((raw, done, false));
+    }
+    let due = state.late.iter().position(|(of, _, due)| *of == raw && *due)?;
+    Some(state.late.remove(due).1)
+}
+
 unsafe extern "C" fn poll_cq(raw: *mut ibv_cq, room: c_int, out: *mut ibv_wc) -> c_int {
     let (_, mut state) = enter(raw);
-    let cq = state.cqs[&(raw as usize)];
     for (count, wc) in (0..).zip(std::slice::from_raw_parts_mut(out, room as usize)) {
-        let Ok(Some(done)) = state.soft.core_mut().poll_cq(cq) else { return count };
+        let Some(done) = next_completion(&mut state, raw as usize) else { return count };
         (wc.wr_id, wc.status, wc.qp_num) = (done.id, done.status as u32, done.qp.number().value());
         // What mlx4 leaves as it found it is here the most misleading that it could be.
         (wc.opcode, wc.byte_len, wc.vendor_err) = match (done.status, done.kind) {

@@ -1,4 +1,4 @@
-//! Taking the kernel's events and completions, and noticing what it never reports.
+//! Taking the kernel's events and completions.
 
 use super::{Event, Host, MANAGER, Token};
 use crate::Error;
@@ -10,8 +10,7 @@ use nfsrdma_core::WorkKind;
 use nfsrdma_core::cm::{End, RejectReason};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::io::Errno;
-use std::collections::BTreeMap;
-use std::mem::{MaybeUninit, replace, take};
+use std::mem::{MaybeUninit, take};
 use std::time::{Duration, Instant};
 
 /// The most descriptors in one drive, and the most events from each.
@@ -36,6 +35,9 @@ impl Host {
             self.expire(now);
         }
         if self.next_check.is_some_and(|check| check <= now) {
+            for token in self.select(|connection| connection.failure.is_some()) {
+                self.explain_failure(token, true)?;
+            }
             self.check(now);
         }
         Ok(())
@@ -77,15 +79,10 @@ impl Host {
     fn take_wakeups(&mut self, adapter: Token) -> Result<(), Error> {
         for _ in 0..TURN {
             match self.adapters.get_mut(&adapter).map(|adapter| adapter.next()) {
-                Some(Ok(Some(token))) => {
-                    if let Err(error) = self.take_completions(token, true) {
-                        // If a disconnection caused it, that is the better explanation.
-                        if error.is_flush() {
-                            self.take_notices()?;
-                        }
-                        self.fail(token, error);
-                    }
-                }
+                Some(Ok(Some(token))) => match self.take_completions(token, true) {
+                    Ok(()) => self.explain_failure(token, false)?,
+                    Err(error) => self.fail(token, error),
+                },
                 // The kernel has cut a card's descriptors off.
                 Some(Err(_)) => self.remove_adapter(adapter),
                 _ => return Ok(()),
@@ -96,7 +93,7 @@ impl Host {
     }
 
     fn take_completions(&mut self, token: Token, arm: bool) -> Result<(), Error> {
-        let Some(Connection { queues: Some(queues), id: Some(id), watch, stage, .. }) =
+        let Some(Connection { queues: Some(queues), id: Some(id), watch, stage, failure, .. }) =
             self.connections.get_mut(&token)
         else {
             return Ok(());
@@ -112,11 +109,38 @@ impl Host {
             } else {
                 (watch.sends, watch.stalled) = (watch.sends.saturating_sub(1), 0);
             }
-            self.events.push_back(Event::Completed(token, done.id, done.length));
+            match done.outcome {
+                Ok(length) => self.events.push_back(Event::Completed(token, done.id, length)),
+                Err(error) if failure.as_ref().is_none_or(Error::is_flush) => {
+                    *failure = Some(error)
+                }
+                Err(_) => {}
+            }
         })?;
         if received && *stage == Stage::Accepted {
             id.notify_established();
         }
+        Ok(())
+    }
+
+    /// Ends a connection whose queue pair has failed, with the cause. The receives can be flushed
+    /// before the send at fault completes, so that is waited for until the next check.
+    fn explain_failure(&mut self, token: Token, now: bool) -> Result<(), Error> {
+        let Some(connection) = self.connections.get_mut(&token) else { return Ok(()) };
+        let settled = now || connection.watch.sends == 0;
+        let Some(mut error) = connection.failure.take_if(|error| settled || !error.is_flush())
+        else {
+            return Ok(());
+        };
+        if let Some((id, device)) =
+            connection.id.as_ref().zip(self.adapters.get(&connection.adapter))
+            && !device.is_up(id.port())
+        {
+            error = Error::PortDown(device.name.clone(), id.port());
+        }
+        // A disconnection or a removal may be behind it, and then ends it first.
+        self.take_notices()?;
+        self.fail(token, error);
         Ok(())
     }
 
@@ -149,6 +173,9 @@ impl Host {
             RDMA_CM_EVENT_ADDR_RESOLVED => {
                 let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
                 id.resolve_route(connection.deadline.map_or(Duration::MAX, left))?;
+            }
+            RDMA_CM_EVENT_ADDR_ERROR if status == -libc::ETIMEDOUT => {
+                id.resolve_address(connection.peer)?;
             }
             RDMA_CM_EVENT_ROUTE_RESOLVED => {
                 connection.mtu = id.mtu();
@@ -192,7 +219,7 @@ impl Host {
         }
     }
 
-    fn closed(&mut self, token: Token, end: End) {
+    pub(super) fn closed(&mut self, token: Token, end: End) {
         self.end(token, Event::Closed(token, end));
     }
 
@@ -203,40 +230,5 @@ impl Host {
     pub(super) fn select(&self, wanted: impl Fn(&Connection) -> bool) -> Vec<Token> {
         let found = self.connections.iter().filter(|(_, connection)| wanted(connection));
         found.map(|(token, _)| *token).collect()
-    }
-
-    fn expire(&mut self, now: Instant) {
-        for token in self.select(|connection| connection.deadline.is_some_and(|at| at <= now)) {
-            let unanswered = self.stage(token) == Stage::Requested;
-            self.closed(token, if unanswered { End::Local } else { End::NoAnswer });
-        }
-        self.next_deadline = self.connections.values().filter_map(|known| known.deadline).min();
-    }
-
-    pub(super) fn check_period(&self) -> Duration {
-        (self.patience / 8).min(Duration::from_secs(1))
-    }
-
-    /// Fails the connections whose port is down twice running, or whose requests are stuck. A dead
-    /// port fails no idle queue pair, and the peer chooses a server's retry counts.
-    fn check(&mut self, now: Instant) {
-        let (period, mut ports, mut failed) = (self.check_period(), BTreeMap::new(), Vec::new());
-        self.next_check = None;
-        for (token, Connection { id, adapter, watch, .. }) in &mut self.connections {
-            let (Some(id), Some(device)) = (id, self.adapters.get(adapter)) else { continue };
-            self.next_check = Some(now + period);
-            // Asking takes a firmware command on a card, and traffic is proof enough.
-            let up = take(&mut watch.active)
-                || *ports.entry((*adapter, id.port())).or_insert_with(|| device.is_up(id.port()));
-            watch.stalled = if watch.sends > 0 { watch.stalled.saturating_add(1) } else { 0 };
-            if replace(&mut watch.down, !up) && !up {
-                failed.push((*token, Error::PortDown(device.name.clone(), id.port())));
-            } else if period * watch.stalled > self.patience {
-                failed.push((*token, Error::Stalled(self.patience)));
-            }
-        }
-        for (token, error) in failed {
-            self.fail(token, error);
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! The connections of one local address, behind one descriptor.
 
+mod checks;
 mod devices;
 mod drive;
 mod openings;
@@ -93,7 +94,10 @@ impl Host {
 
     /// Whether a connection has its last event, or is about to.
     pub fn is_ending(&self, token: Token) -> bool {
-        self.stage(token) == Stage::Ended || self.refusals.iter().any(|(of, _)| *of == token)
+        self.connections
+            .get(&token)
+            .is_none_or(|known| known.stage == Stage::Ended || known.failure.is_some())
+            || self.refusals.iter().any(|(of, _)| *of == token)
     }
 
     /// The requests in a connection's send queue.

@@ -54,8 +54,8 @@ impl Host {
         if !device.is_up(id.port()) {
             return Err(Error::PortDown(device.name.clone(), id.port()));
         }
-        id.resolve_address(server, limit)?;
-        self.add(token, Connection::new(id, adapter, Stage::Connecting), limit);
+        id.resolve_address(server)?;
+        self.add(token, Connection::new(id, adapter, Stage::Connecting, server), limit);
         Ok(token)
     }
 
@@ -69,7 +69,7 @@ impl Host {
         });
         let Some((adapter, peer)) = adapter.zip(id.peer()) else { return id.reject(&[]) };
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-        let mut connection = Connection::new(id, adapter, Stage::Requested);
+        let mut connection = Connection::new(id, adapter, Stage::Requested, peer);
         (connection.offer.initiator_depth, connection.private_data) = (read_depth, private_data);
         self.add(token, connection, self.patience);
         self.events.push_back(Event::Request(token, peer));
