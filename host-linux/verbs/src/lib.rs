@@ -19,4 +19,4 @@ mod queues;
 pub use connection::Channel;
 pub use error::Error;
 pub use host::{Event, Host, Token};
-pub use machine::{Library, Machine};
+pub use machine::{Contract, Library, Machine};

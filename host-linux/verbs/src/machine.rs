@@ -17,7 +17,7 @@ pub struct Machine {
     pub addresses: fn() -> Vec<IpAddr>,
     /// The bytes that this process may lock, if there is a limit.
     pub memlock: fn() -> Option<u64>,
-    /// Loads the libraries. The functions must behave as their manual pages say.
+    /// Loads the libraries.
     pub library: fn() -> Result<&'static Library, Error>,
 }
 
@@ -48,13 +48,25 @@ fn library() -> Result<&'static Library, Error> {
     LOADED.get().map_or_else(|| Library::load().map(|new| LOADED.get_or_init(|| new)), Ok)
 }
 
+/// The promise that a [`Library`] can be trusted.
+pub struct Contract(());
+
+impl Contract {
+    /// # Safety
+    ///
+    /// The functions of the library that it goes into behave as rdma-core's manual pages say.
+    pub const unsafe fn kept() -> Self {
+        Self(())
+    }
+}
+
 macro_rules! functions {
     ($($file:literal { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* })*) => {
         /// The exported functions that the host calls. Posting and polling go through the table in
         /// a device's context, as they do in `verbs.h`.
-        #[derive(Clone, Copy)]
         #[allow(missing_docs)]
         pub struct Library {
+            pub contract: Contract,
             $($(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*)*
         }
 
@@ -69,7 +81,7 @@ macro_rules! functions {
                     // SAFETY: each type is the function's prototype in rdma-core's headers.
                     $(let $name = *unsafe { file.get(stringify!($name).as_bytes()) }.map_err(missing)?;)*
                 )*
-                Ok(Self { $($($name,)*)* })
+                Ok(Self { contract: Contract(()), $($($name,)*)* })
             }
         }
     };

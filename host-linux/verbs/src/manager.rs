@@ -184,9 +184,11 @@ impl Id {
     /// The path MTU, once there is a route.
     pub fn mtu(&self) -> Option<Mtu> {
         let route = &self.fields().route;
+        if route.num_paths < 1 {
+            return None;
+        }
         // SAFETY: the pointer is null, or leads to `num_paths` records that the ID owns.
-        let path = (route.num_paths > 0).then(|| unsafe { route.path_rec.as_ref() })??;
-        Mtu::from_code(path.mtu)
+        Mtu::from_code(unsafe { route.path_rec.as_ref() }?.mtu)
     }
 
     pub fn listen(&mut self, backlog: u32) -> Result<(), Error> {

@@ -13,7 +13,7 @@ mod state;
 mod verbs;
 
 use nfsrdma_abi::*;
-use nfsrdma_verbs::{Library, Machine};
+use nfsrdma_verbs::{Contract, Library, Machine};
 use state::{Shared, State};
 use std::cell::Cell;
 use std::net::{IpAddr, Ipv4Addr};
@@ -37,6 +37,8 @@ pub const MACHINE: Machine = Machine {
 static LIBRARY: Library = {
     use {manager::*, verbs::*};
     Library {
+        // SAFETY: that is what this crate is for.
+        contract: unsafe { Contract::kept() },
         ibv_query_device,
         ibv_query_port,
         ibv_alloc_pd,

@@ -3,7 +3,7 @@
 use super::{Host, MANAGER, Token};
 use crate::adapter::Adapter;
 use crate::error::system;
-use crate::manager::Manager;
+use crate::manager::{Id, Manager};
 use crate::{Error, Machine};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -73,7 +73,12 @@ impl Host {
         self.adapters.values().filter(|adapter| self.admit(adapter, self.address).is_ok())
     }
 
-    fn admit(&self, adapter: &Adapter, address: IpAddr) -> Result<(), Error> {
+    pub(super) fn adapter_of(&self, id: &Id) -> Option<(Token, &Adapter)> {
+        let found = self.adapters.iter().find(|(_, adapter)| adapter.context() == id.context());
+        found.map(|(token, adapter)| (*token, adapter))
+    }
+
+    pub(super) fn admit(&self, adapter: &Adapter, address: IpAddr) -> Result<(), Error> {
         if self.only.as_ref().is_some_and(|only| *only != adapter.name) {
             Err(Error::NotOwned(address, self.only.clone()))
         } else if adapter.is_iwarp {
@@ -120,9 +125,8 @@ impl Host {
             }
             _ => return Err(Error::NotOwned(address, self.only.clone())),
         };
-        let known = self.adapters.iter().find(|(_, known)| known.context() == anchor.context());
-        if let Some((token, adapter)) = known {
-            return self.admit(adapter, address).map(|()| *token);
+        if let Some((token, adapter)) = self.adapter_of(&anchor) {
+            return self.admit(adapter, address).map(|()| token);
         }
         let adapter = Adapter::open(self.manager.library, anchor, address)?;
         self.watch(&adapter, token)?;

@@ -77,9 +77,8 @@ impl Host {
 
     /// The adapter that `id` is on, if that may be used.
     fn usable_token(&self, id: &Id) -> Option<Token> {
-        self.usable().find(|adapter| adapter.context() == id.context())?;
-        let found = self.adapters.iter().find(|(_, adapter)| adapter.context() == id.context());
-        found.map(|(token, _)| *token)
+        let (token, adapter) = self.adapter_of(id)?;
+        self.admit(adapter, self.address).ok().map(|()| token)
     }
 
     fn add(&mut self, token: Token, mut connection: Connection, limit: Duration) {
@@ -137,7 +136,9 @@ impl Host {
     /// Rejects a request. It remains to [`Self::close`] it.
     pub fn reject(&mut self, token: Token, private_data: &[u8]) {
         let request = self.connections.get_mut(&token).filter(|new| new.stage == Stage::Requested);
-        request.and_then(|request| request.id.as_mut()).map(|id| id.reject(private_data));
+        if let Some(id) = request.and_then(|request| request.id.as_mut()) {
+            id.reject(private_data);
+        }
         self.disconnect(token);
     }
 }
