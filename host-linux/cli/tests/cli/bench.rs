@@ -20,13 +20,15 @@ fn with_no_server_it_uses_its_own_and_measures_the_ceiling() {
     let (code, report) = run_json("bench --duration 0.02");
     assert_eq!((code, report["path_mtu"].as_u64()), (0, Some(4096)));
     assert_every_kind_of_chunk(&report);
+    assert_eq!(report["device"], "soft");
     assert!(report["raw_udp"]["share"].as_f64().unwrap() > 0.0);
 }
 
 #[test]
 fn it_runs_between_two_processes_and_records_packets() {
     let (address, pcap) = (address(), format!("{}/bench.pcap", env!("CARGO_TARGET_TMPDIR")));
-    let mut server = Daemon::start(&format!("bench --listen {address}"));
+    let mut server = Daemon::start(&format!("bench --listen {address} --device soft"));
+    server.logs("device=soft");
     let (code, report) = run_json(&format!("bench {address} --duration 0 --mtu 256 --pcap {pcap}"));
     assert_eq!(
         (code, report["path_mtu"].as_u64(), report["raw_udp"].is_null()),
@@ -45,6 +47,8 @@ fn wrong_arguments_exit_with_2_and_say_what_is_right() {
         ("ping 127.0.0.1 --mtu 1500", "carries 1024"),
         ("ping 127.0.0.1 --timeout NaN", "number of seconds"),
         ("ping 127.0.0.1 --count 0", "--count"),
+        ("bench --device no_such_0", "there is no RDMA device \"no_such_0\""),
+        ("ping 127.0.0.1 --device no_such_0 --mtu 256", "only the software device"),
         (
             "gateway --listen 127.0.0.1 --upstream 127.0.0.1 --allow 127.0.0.0/33",
             "such as 192.0.2.0/24",
