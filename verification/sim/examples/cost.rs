@@ -23,7 +23,8 @@ impl Memory for Untouched {
 /// Hands over all that `from` has to send. Returns whether there was anything.
 fn carry(net: &mut Network, from: End, to: End, buffer: &mut [u8]) -> bool {
     let (now, mut any) = (Instant::ZERO, false);
-    while let Some(sent) = net.device(from).transmit(now, &mut Untouched, buffer, |_, _| 0).unwrap() {
+    while let Some(sent) = net.device(from).transmit(now, &mut Untouched, buffer, |_, _| 0).unwrap()
+    {
         net.device(to).receive(now, &mut Untouched, &sent.envelope, &buffer[..sent.len]).unwrap();
         any = true;
     }
@@ -34,7 +35,8 @@ fn carry(net: &mut Network, from: End, to: End, buffer: &mut [u8]) -> bool {
 fn transfer(rounds: u32, length: usize, operation: fn(Remote) -> Operation) {
     let (mut net, settings, mut buffer) = (Network::new(1), Settings::default(), [0; MAX_PACKET]);
     let [a, b] = [(); 2].map(|()| {
-        let node = net.add_node_with(1 << 16, &Usage::each(4), |config| config.crc = &|crc, _: &[u8]| crc);
+        let node =
+            net.add_node_with(1 << 16, &Usage::each(4), |config| config.crc = &|crc, _: &[u8]| crc);
         net.add_end(node, &settings)
     });
     net.join(a, b, &settings);

@@ -28,8 +28,8 @@ pub trait Driven {
     /// How soon it has to be driven again, if no packet comes.
     fn timeout(&self) -> Option<Duration>;
     fn now(&self) -> Instant {
- Instant::now()
- }
+        Instant::now()
+    }
     /// While it rings, the pump does not sleep.
     fn ring(&mut self, ringing: bool);
 }
@@ -99,8 +99,8 @@ impl<T: Driven> Guarded<T> {
 impl<T: Driven> Rota<T> {
     pub fn new(device: T) -> Self {
         let guarded = Guarded {
- trusted_from: device.now(),
-           device,
+            trusted_from: device.now(),
+            device,
             duty: Duty::Awake,
             owed: false,
             posted: false,

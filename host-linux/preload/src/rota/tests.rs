@@ -2,7 +2,7 @@
 //! thread asleep, which loom reports as a deadlock.
 
 use super::*;
-use nfsrdma_sync::{Arc, Condvar, explore, lock};
+use nfsrdma_sync::{Arc, Condvar, explore_preempted, lock};
 
 /// What the kernel holds: the socket, the bell, and the descriptor that a program sleeps on.
 #[derive(Default)]
@@ -70,9 +70,9 @@ impl Driven for Device {
 
     /// Time stands still, so that every execution can be repeated.
     fn now(&self) -> Instant {
- static NOW: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
- *NOW
-}
+        static NOW: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
+        *NOW
+    }
 
     fn ring(&mut self, ringing: bool) {
         self.world.change(|kernel| kernel.ringing = ringing);
@@ -104,7 +104,7 @@ fn with_pump(program: impl FnOnce(&Arc<Rota<Device>>, &World)) {
 
 #[test]
 fn loom_sends_that_are_left_for_the_next_poll_go_without_one() {
-    explore("sends leave though the program stops polling [1 poll, 2 posts]", || {
+    explore_preempted(3, "sends leave though the program stops polling [1 poll, 2 posts]", || {
         with_pump(|rota, world| {
             rota.poll(false, |_| false);
             for _ in 0..2 {
@@ -117,7 +117,7 @@ fn loom_sends_that_are_left_for_the_next_poll_go_without_one() {
 
 #[test]
 fn loom_a_timer_that_a_call_starts_wakes_the_pump() {
-    explore("a timer started while the pump sleeps runs [1 call]", || {
+    explore_preempted(3, "a timer started while the pump sleeps runs [1 call]", || {
         with_pump(|rota, world| {
             rota.call(|device| device.timer = 2);
             world.sleep_until(|kernel| kernel.timer_ran);
@@ -127,7 +127,7 @@ fn loom_a_timer_that_a_call_starts_wakes_the_pump() {
 
 #[test]
 fn loom_a_completion_is_polled_or_raises_its_event() {
-    explore("arming after polling loses no completion [2 polls, 1 packet]", || {
+    explore_preempted(3, "arming after polling loses no completion [2 polls, 1 packet]", || {
         with_pump(|rota, world| {
             rota.poll(false, |_| false);
             rota.call_before_sleep(|device| device.armed = true);
@@ -147,14 +147,18 @@ fn loom_a_completion_is_polled_or_raises_its_event() {
 
 #[test]
 fn loom_what_is_owed_leaves_before_its_queue_pair_is_destroyed() {
-    explore("a send is not lost to a destroy that follows it [1 poll, 2 posts]", || {
-        with_pump(|rota, world| {
-            rota.poll(false, |_| false);
-            for _ in 0..2 {
-                rota.post(|device| device.unsent += 1);
-            }
-            rota.call(|device| device.unsent = 0);
-            assert_eq!(lock(&world.kernel).sent, 2);
-        });
-    });
+    explore_preempted(
+        3,
+        "a send is not lost to a destroy that follows it [1 poll, 2 posts]",
+        || {
+            with_pump(|rota, world| {
+                rota.poll(false, |_| false);
+                for _ in 0..2 {
+                    rota.post(|device| device.unsent += 1);
+                }
+                rota.call(|device| device.unsent = 0);
+                assert_eq!(lock(&world.kernel).sent, 2);
+            });
+        },
+    );
 }
