@@ -43,8 +43,9 @@ pub(crate) struct Common {
     /// The completion queue that has had no room, and since when.
     pub starved: Option<(Index, Instant)>,
     pub counters: Unhashed<QpCounters>,
-    /// Which half is asked first for a packet. They take turns, so that neither starves.
-    requests_first: bool,
+    /// Which half is asked first for a packet. They take turns, so that neither starves. Requests
+    /// start, because segmentation offload can send an ACK with them only if it comes last.
+    responses_first: bool,
     /// A bit for each [`QpEvent`] that is yet to be reported.
     events: u8,
 }
@@ -79,7 +80,7 @@ impl Common {
             heard: false,
             starved: None,
             counters: Unhashed::default(),
-            requests_first: false,
+            responses_first: false,
             events: 0,
         }
     }
@@ -259,7 +260,7 @@ impl<S: Storage> QueuePair<S> {
         buffer: &mut [u8],
     ) -> Option<Built> {
         let qp = &mut self.common;
-        let built = [qp.requests_first, !qp.requests_first].into_iter().find_map(|requests| {
+        let built = [!qp.responses_first, qp.responses_first].into_iter().find_map(|requests| {
             if requests {
                 self.requester.transmit(qp, shared, memory, buffer)
             } else {
@@ -272,7 +273,7 @@ impl<S: Storage> QueuePair<S> {
 
     /// Called when it has had its share of the link, and goes to the back of the queue.
     pub(crate) fn end_turn(&mut self, more: bool) {
-        self.common.requests_first = more && !self.common.requests_first;
+        self.common.responses_first = more && !self.common.responses_first;
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {

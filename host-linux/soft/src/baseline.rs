@@ -28,7 +28,7 @@ pub fn raw_udp_rate(packet_len: u16, duration: Duration) -> Result<f64, Error> {
                 while let Some((_, add)) = sender.next(from.segmentation) {
                     add(&route, len);
                 }
-                sender.flush(&mut from, &mut counters);
+                sender.flush(&mut from, &mut counters, true);
             }
         });
         let (mut inbox, mut received) = (Inbox::new(), 0);

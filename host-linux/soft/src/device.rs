@@ -17,7 +17,7 @@ const RETRY_FULL: Duration = Duration::from_micros(200);
 /// After this long a full socket counts as a link that drops, so that timers run and work fails.
 const GIVE_UP_FULL: Duration = Duration::from_millis(500);
 /// The most batches in one flush, so that a long transfer does not keep its ACKs waiting.
-const MAX_BATCHES: usize = 8;
+const MAX_BATCHES: usize = 16;
 
 /// How to open a device.
 #[derive(Clone, Debug)]
@@ -182,11 +182,15 @@ impl SoftDevice {
     /// work.
     pub fn flush<M: Memory + ?Sized>(&mut self, memory: &mut M) {
         self.more_to_send = true;
-        for _ in 0..MAX_BATCHES {
-            if self.sender.is_empty() {
+        for left in (0..MAX_BATCHES).rev() {
+            if !self.sender.blocked {
                 self.more_to_send = self.fill(memory);
             }
-            if self.sender.flush(&mut self.socket, &mut self.counters) {
+            if self.sender.flush(
+                &mut self.socket,
+                &mut self.counters,
+                self.more_to_send && left > 0,
+            ) {
                 self.full_since = None;
             } else if self.full_since.get_or_insert_with(std::time::Instant::now).elapsed()
                 > GIVE_UP_FULL
@@ -241,7 +245,7 @@ impl SoftDevice {
     pub fn timeout(&self) -> Option<Duration> {
         if self.more_to_receive {
             Some(Duration::ZERO)
-        } else if !self.sender.is_empty() {
+        } else if self.sender.blocked {
             Some(RETRY_FULL)
         } else if self.more_to_send {
             Some(Duration::ZERO)
@@ -255,7 +259,7 @@ impl SoftDevice {
     /// Whether packets that the device has sent are yet to reach the kernel.
     pub fn is_sending(&self) -> bool {
         self.more_to_send
-            || !self.sender.is_empty()
+            || self.sender.blocked
             || self.lanes.as_ref().is_some_and(|lanes| lanes.outward.deadline().is_some())
     }
 

@@ -5,8 +5,10 @@ use crate::socket::{MAX_SENDS, Send, Socket};
 use nfsrdma_core::wire::{Envelope, Ident, MAX_PACKET, Route, icrc};
 use std::io;
 
-/// Small enough to be still in the cache when the kernel copies it.
-const BUFFER_SIZE: usize = 128 * 1024;
+/// A batch ends with the first send that ends beyond this, so that no send is cut short. It is
+/// small enough to be still in the cache when the kernel copies it.
+const BATCH_SIZE: usize = 60 * 1024;
+const BUFFER_SIZE: usize = BATCH_SIZE + MAX_DATAGRAM + MAX_PACKET;
 /// The kernel's limits for one send with segmentation offload.
 const MAX_SEGMENTS: usize = 64;
 const MAX_DATAGRAM: usize = 65_487;
@@ -14,6 +16,8 @@ const MAX_DATAGRAM: usize = 65_487;
 pub(crate) struct Sender {
     buffer: Vec<u8>,
     sends: Vec<Send>,
+    /// The socket has not taken all of the batch.
+    pub blocked: bool,
     /// The last error that the kernel gave for a packet.
     pub last_error: Option<io::Error>,
 }
@@ -23,12 +27,9 @@ impl Sender {
         Self {
             buffer: vec![0; BUFFER_SIZE],
             sends: Vec::with_capacity(MAX_SENDS),
+            blocked: false,
             last_error: None,
         }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.sends.is_empty()
     }
 
     /// The room for the next packet, and what adds it to the batch and gives its identification.
@@ -37,11 +38,10 @@ impl Sender {
         &mut self,
         segmentation: bool,
     ) -> Option<(&mut [u8], impl FnOnce(&Route, usize) -> u16)> {
-        let start = self.sends.last().map_or(0, |send| send.start + send.len);
-        let room = self
-            .buffer
-            .get_mut(start..start + MAX_PACKET)
-            .filter(|_| self.sends.len() < MAX_SENDS)?;
+        let (last, start) =
+            self.sends.last().map_or((0, 0), |send| (send.start, send.start + send.len));
+        let open = last < BATCH_SIZE && self.sends.len() < MAX_SENDS;
+        let room = self.buffer.get_mut(start..start + MAX_PACKET).filter(|_| open)?;
         let sends = &mut self.sends;
         Some((room, move |route: &Route, len: usize| {
             if let Some(send) =
@@ -55,12 +55,19 @@ impl Sender {
         }))
     }
 
-    /// Sends the batch. Returns false if the socket is full, and keeps the rest.
+    /// Sends the batch. If `more` is to follow, its last send stays, to start the next one.
+    /// Returns false if the socket is full, and keeps the rest.
     ///
     /// A packet that the kernel refuses is dropped, as a link might: the core resends or fails.
-    pub fn flush(&mut self, socket: &mut Socket, counters: &mut SocketCounters) -> bool {
-        while let Some(&first) = self.sends.first() {
-            let done = match socket.send(&self.buffer, &self.sends) {
+    pub fn flush(
+        &mut self,
+        socket: &mut Socket,
+        counters: &mut SocketCounters,
+        more: bool,
+    ) -> bool {
+        self.blocked = true;
+        while let due @ &[first, ..] = &self.sends[..self.sends.len().saturating_sub(more.into())] {
+            let done = match socket.send(&self.buffer, due) {
                 Ok(sent) => {
                     counters.sends += sent as u64;
                     sent
@@ -85,6 +92,11 @@ impl Sender {
             };
             self.sends.drain(..done);
         }
+        if let Some(kept) = self.sends.first_mut() {
+            self.buffer.copy_within(kept.start..kept.start + kept.len, 0);
+            kept.start = 0;
+        }
+        self.blocked = false;
         true
     }
 
@@ -104,6 +116,7 @@ impl Sender {
 
     /// Drops what the socket has not taken.
     pub fn discard(&mut self, counters: &mut SocketCounters) {
+        self.blocked = false;
         counters.refused +=
             self.sends.drain(..).map(|send| send.len.div_ceil(send.segment) as u64).sum::<u64>();
     }
@@ -176,7 +189,7 @@ mod tests {
         let (mut sender, mut counters) = (Sender::new(), SocketCounters::default());
         assert_eq!([100, 100, 40].map(|len| add(&mut sender, &route, len)), [0, 1, 2]);
 
-        assert!(sender.flush(&mut socket, &mut counters));
+        assert!(sender.flush(&mut socket, &mut counters, false));
         assert!(!socket.segmentation && counters.refused == 0);
         let ident = Ident::Known { ident: 0, dont_fragment: true };
         let envelope = Envelope::new(

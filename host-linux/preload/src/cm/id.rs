@@ -106,6 +106,7 @@ pub fn destroy(host: &mut Host, address: usize) {
     }
     if let Some(connection) = id.stage.connection() {
         host.cm.connections.remove(&connection);
+        host.cm.time_waits.retain(|(_, waiting)| *waiting != connection);
         _ = host.core().release(connection);
     }
     for letter in host.mail.withdraw(id.channel, address) {

@@ -20,6 +20,11 @@ const LEAST_DISTRUST: Duration = Duration::from_millis(4);
 const MOST_DISTRUST: Duration = Duration::from_secs(1);
 const FORGIVE_AFTER: Duration = Duration::from_millis(20);
 
+/// Waking a thread costs more than a packet does, so the pump polls for this long after one. It does
+/// not while the program has lately posted or polled, as that may need the processor.
+const LINGER: Duration = Duration::from_micros(if cfg!(loom) { 0 } else { 50 });
+const LATELY: Duration = Duration::from_millis(20);
+
 pub trait Driven {
     /// Takes the packets that have arrived. Returns whether there were any.
     fn receive(&mut self) -> bool;
@@ -57,6 +62,10 @@ pub struct Guarded<T> {
     owed: bool,
     /// Work has been posted since the last poll.
     posted: bool,
+    /// The program has posted or polled since the pump's last turn.
+    active: bool,
+    passive_from: Instant,
+    linger_until: Instant,
     streak: u32,
     fruitless: u32,
     distrust: Duration,
@@ -100,8 +109,11 @@ impl<T: Driven> Rota<T> {
     pub fn new(device: T) -> Self {
         let guarded = Guarded {
             trusted_from: device.now(),
+            passive_from: device.now(),
+            linger_until: device.now(),
             device,
             duty: Duty::Awake,
+            active: false,
             owed: false,
             posted: false,
             streak: 0,
@@ -159,6 +171,7 @@ impl<T: Driven> Rota<T> {
     /// Posts sends. The first after a poll leaves at once, and the rest together at the next.
     pub fn post<R>(&self, post: impl FnOnce(&mut T) -> R) -> R {
         let mut guard = self.lock();
+        guard.active = true;
         let result = post(&mut guard.device);
         let follows_another = std::mem::replace(&mut guard.posted, true);
         guard.flush_or_defer(follows_another);
@@ -172,7 +185,7 @@ impl<T: Driven> Rota<T> {
         if take(&mut guard.device) {
             return;
         }
-        guard.posted = false;
+        (guard.posted, guard.active) = (false, true);
         if !may_sleep {
             guard.streak = guard.streak.saturating_add(1);
         }
@@ -218,6 +231,15 @@ impl<T: Driven> Rota<T> {
         if self.still_polled() && now >= guard.trusted_from {
             guard.duty = Duty::StandingBy;
             return Rest::StandBy;
+        }
+        if std::mem::take(&mut guard.active) {
+            guard.passive_from = now + LATELY;
+        } else if arrived && now >= guard.passive_from {
+            guard.linger_until = now + LINGER;
+        }
+        if now < guard.linger_until {
+            guard.duty = Duty::Awake;
+            return Rest::Watch(Some(Duration::ZERO));
         }
         // While packets flow, waking once too often is cheaper than being woken for each timer.
         let timeout = guard.device.timeout().into_iter().chain(arrived.then_some(NAP)).min();
