@@ -47,7 +47,7 @@ pub(crate) struct Connection {
     pub offer: Offer,
     /// The peer's private data.
     pub private_data: Vec<u8>,
-    /// When to give up, until it is established.
+    /// When to give up on establishing it, or on a better explanation of its failure.
     pub deadline: Option<Instant>,
     pub watch: Watch,
     /// The best explanation so far of its queue pair's failure.

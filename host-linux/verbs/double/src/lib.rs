@@ -13,6 +13,7 @@ mod state;
 mod verbs;
 
 use nfsrdma_abi::*;
+use nfsrdma_core::qp::{self, Attributes};
 use nfsrdma_verbs::{Contract, Library, Machine};
 use state::{Shared, State};
 use std::cell::Cell;
@@ -169,6 +170,14 @@ impl Card {
         let mut state = self.state();
         state.frozen = !up;
         state.model.port.state = if up { IBV_PORT_ACTIVE } else { IBV_PORT_DOWN };
+    }
+
+    /// Moves every queue pair to the error state, and says nothing of why.
+    pub fn stop_queue_pairs(&self) {
+        let mut state = self.state();
+        for qp in state.qps.values().copied().collect::<Vec<_>>() {
+            state.soft.core_mut().modify_qp(qp, &Attributes::to(qp::State::Error)).unwrap();
+        }
     }
 
     /// Makes it refuse every request for a send queue.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 impl Host {
     pub(super) fn expire(&mut self, now: Instant) {
         for token in self.select(|connection| connection.deadline.is_some_and(|at| at <= now)) {
+            self.report_failure(token);
             let unanswered = self.stage(token) == Stage::Requested;
             self.closed(token, if unanswered { End::Local } else { End::NoAnswer });
         }

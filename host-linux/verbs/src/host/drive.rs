@@ -27,7 +27,7 @@ impl Host {
         for source in ready {
             match Token(source.data.u64() as usize) {
                 MANAGER => self.take_notices()?,
-                adapter => self.take_wakeups(adapter)?,
+                adapter => self.take_wakeups(adapter),
             }
         }
         let now = Instant::now();
@@ -35,9 +35,6 @@ impl Host {
             self.expire(now);
         }
         if self.next_check.is_some_and(|check| check <= now) {
-            for token in self.select(|connection| connection.failure.is_some()) {
-                self.explain_failure(token, true)?;
-            }
             self.check(now);
         }
         Ok(())
@@ -76,20 +73,19 @@ impl Host {
         }
     }
 
-    fn take_wakeups(&mut self, adapter: Token) -> Result<(), Error> {
+    fn take_wakeups(&mut self, adapter: Token) {
         for _ in 0..TURN {
             match self.adapters.get_mut(&adapter).map(|adapter| adapter.next()) {
                 Some(Ok(Some(token))) => match self.take_completions(token, true) {
-                    Ok(()) => self.explain_failure(token, false)?,
+                    Ok(()) => self.on_failure(token),
                     Err(error) => self.fail(token, error),
                 },
                 // The kernel has cut a card's descriptors off.
                 Some(Err(_)) => self.remove_adapter(adapter),
-                _ => return Ok(()),
+                _ => return,
             }
         }
         self.unread = true;
-        Ok(())
     }
 
     fn take_completions(&mut self, token: Token, arm: bool) -> Result<(), Error> {
@@ -123,25 +119,31 @@ impl Host {
         Ok(())
     }
 
-    /// Ends a connection whose queue pair has failed, with the cause. The receives can be flushed
-    /// before the send at fault completes, so that is waited for until the next check.
-    fn explain_failure(&mut self, token: Token, now: bool) -> Result<(), Error> {
-        let Some(connection) = self.connections.get_mut(&token) else { return Ok(()) };
-        let settled = now || connection.watch.sends == 0;
-        let Some(mut error) = connection.failure.take_if(|error| settled || !error.is_flush())
-        else {
-            return Ok(());
-        };
-        if let Some((id, device)) =
-            connection.id.as_ref().zip(self.adapters.get(&connection.adapter))
-            && !device.is_up(id.port())
-        {
-            error = Error::PortDown(device.name.clone(), id.port());
+    /// A flush says nothing of its cause, which may be just behind it: the send at fault, a
+    /// disconnection, or a port that is going down. So that is given a moment to show.
+    fn on_failure(&mut self, token: Token) {
+        let grace = self.check_period();
+        let Some(connection) = self.connections.get_mut(&token) else { return };
+        match &connection.failure {
+            Some(error) if error.is_flush() => {
+                let end = Some(Instant::now() + grace);
+                connection.deadline = connection.deadline.into_iter().chain(end).min();
+                self.next_deadline = self.next_deadline.into_iter().chain(end).min();
+            }
+            Some(_) => self.report_failure(token),
+            None => {}
         }
-        // A disconnection or a removal may be behind it, and then ends it first.
-        self.take_notices()?;
+    }
+
+    /// Ends a connection whose queue pair has failed, with the best explanation that there is.
+    pub(super) fn report_failure(&mut self, token: Token) {
+        let Some(connection) = self.connections.get_mut(&token) else { return };
+        let Some(error) = connection.failure.take() else { return };
+        let place = connection.id.as_ref().zip(self.adapters.get(&connection.adapter));
+        let down = place.filter(|(id, device)| !device.is_up(id.port()));
+        let error =
+            down.map_or(error, |(id, device)| Error::PortDown(device.name.clone(), id.port()));
         self.fail(token, error);
-        Ok(())
     }
 
     fn take_notices(&mut self) -> Result<(), Error> {
@@ -185,7 +187,8 @@ impl Host {
                 if connection.stage == Stage::Connecting {
                     connection.private_data = private_data;
                 }
-                (connection.stage, connection.deadline) = (Stage::Established, None);
+                connection.stage = Stage::Established;
+                connection.deadline.take_if(|_| connection.failure.is_none());
                 self.events.push_back(Event::Established(token));
             }
             RDMA_CM_EVENT_REJECTED => {

@@ -116,6 +116,19 @@ fn a_dead_port_ends_even_an_idle_connection() {
 }
 
 #[test]
+fn a_port_that_goes_down_just_after_its_flush_is_named_as_the_cause() {
+    let card = Card::plug_in(Model::connectx());
+    let mut pair = Pair::new(&card, CardIs::Client, |_| {});
+    pair.connect();
+    card.stop_queue_pairs();
+    pair.client.endpoint.wait(Some(LIMIT)).unwrap();
+    pair.client.turn();
+    card.set_link(false);
+    let error = pair.client.next_end();
+    assert!(matches!(error, Error::KernelTransport(_, KernelError::PortDown(..))), "{error}");
+}
+
+#[test]
 fn a_failed_request_is_reported_as_what_it_was() {
     // The peer dies in each case, and the card calls every failed request a receive.
     let fails = |role, kind: WorkKind| {

@@ -79,7 +79,8 @@ impl Bare {
 }
 
 fn client(card: &Card) -> Side {
-    Side::new(Endpoint::client(card.address(), &options(card, card.address())).unwrap())
+    let options = Options { patience: Duration::from_secs(3), ..options(card, card.address()) };
+    Side::new(Endpoint::client(card.address(), &options).unwrap())
 }
 
 #[test]
