@@ -3,7 +3,7 @@ UNITDIR ?= $(PREFIX)/lib/systemd/system
 CARGO ?= cargo
 WHERE := PREFIX='$(abspath $(PREFIX))' DESTDIR='$(abspath $(DESTDIR))'
 
-.PHONY: build install install-command test lint unit verify c firmware examples lab soak fuzz mutants bench
+.PHONY: build install install-command test lint unit verify c firmware examples programs lab soak endurance fuzz mutants bench
 .NOTPARALLEL:
 
 build:
@@ -22,7 +22,7 @@ install-command: build
 	  | install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/nfsrdma-listener.service'
 
 # Everything that CI runs. It needs root and Debian 12, and installs what is missing.
-test: lint unit verify c firmware examples lab
+test: lint unit verify c firmware examples programs lab
 
 lint:
 	scripts/need-packages shellcheck
@@ -37,6 +37,7 @@ lint:
 unit:
 	$(CARGO) test --locked --workspace
 	$(CARGO) test --locked --release -p nfsrdma-core -p nfsrdma-sim --lib --tests
+	bench/instructions
 
 verify:
 	verification/proofs/run
@@ -55,8 +56,13 @@ firmware:
 examples:
 	tests/examples
 
-lab:
-	$(CARGO) build --locked --release --workspace
+programs: build
+	host-linux/preload/tests/run
+
+lab: build
+	$(CARGO) build --locked --release -p nfsrdma-interop
+	scripts/need-packages binutils libtirpc-dev perftest pkgconf
+	$(MAKE) -C host-linux/capi
 	$(MAKE) -C firmware build
 	tests/lab/run $(SCENARIOS)
 
@@ -71,4 +77,7 @@ mutants:
 	verification/mutants/run
 
 bench: build
-	target/release/nfsrdma bench
+	bench/run
+
+endurance: build
+	bench/endurance

@@ -43,9 +43,8 @@ pub(crate) struct Common {
     /// The completion queue that has had no room, and since when.
     pub starved: Option<(Index, Instant)>,
     pub counters: Unhashed<QpCounters>,
-    /// Which half is asked first for a packet. They take turns, so that neither starves. Requests
-    /// start, because segmentation offload can send an ACK with them only if it comes last.
-    responses_first: bool,
+    /// Which half is asked first for a packet. They take turns, so that neither starves.
+    requests_first: bool,
     /// A bit for each [`QpEvent`] that is yet to be reported.
     events: u8,
 }
@@ -80,7 +79,7 @@ impl Common {
             heard: false,
             starved: None,
             counters: Unhashed::default(),
-            responses_first: false,
+            requests_first: false,
             events: 0,
         }
     }
@@ -260,7 +259,10 @@ impl<S: Storage> QueuePair<S> {
         buffer: &mut [u8],
     ) -> Option<Built> {
         let qp = &mut self.common;
-        let built = [!qp.responses_first, qp.responses_first].into_iter().find_map(|requests| {
+        // Segmentation offload can send an ACK and a short reply as one, if the ACK comes last.
+        let reply = self.responder.owes_ack() && self.requester.has_lone_send();
+        let first = qp.requests_first || reply;
+        let built = [first, !first].into_iter().find_map(|requests| {
             if requests {
                 self.requester.transmit(qp, shared, memory, buffer)
             } else {
@@ -273,7 +275,7 @@ impl<S: Storage> QueuePair<S> {
 
     /// Called when it has had its share of the link, and goes to the back of the queue.
     pub(crate) fn end_turn(&mut self, more: bool) {
-        self.common.responses_first = more && !self.common.responses_first;
+        self.common.requests_first = more && !self.common.requests_first;
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {

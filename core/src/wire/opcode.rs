@@ -124,6 +124,23 @@ const OPERATIONS: [Row; 0x1E] = {
     ]
 };
 
+const fn key(kind: Kind, position: Position, extra: Extra) -> usize {
+    (kind as usize) << 4 | (position as usize) << 2 | extra as usize
+}
+
+/// [`OPERATIONS`] the other way round, by [`key`], as every packet that is sent looks one up.
+#[expect(clippy::indexing_slicing, reason = "a wrong index fails the build")]
+const LOW_BITS: [Option<u8>; (Kind::Congestion as usize + 1) << 4] = {
+    let (mut table, mut low) = ([None; _], OPERATIONS.len());
+    while low > 0 {
+        low -= 1;
+        if let Some((kind, position, extra)) = OPERATIONS[low] {
+            table[key(kind, position, extra)] = Some(low as u8);
+        }
+    }
+    table
+};
+
 /// A known opcode, taken apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Opcode {
@@ -159,13 +176,13 @@ impl Opcode {
 
     /// The opcode with these parts, if there is one.
     pub fn new(service: Service, kind: Kind, position: Position, extra: Extra) -> Option<Self> {
-        let low = OPERATIONS.iter().position(|row| *row == Some((kind, position, extra)))?;
+        let low = (*LOW_BITS.get(key(kind, position, extra))?)?;
         let high = match service {
             Service::Rc => 0x00,
             Service::Uc => 0x20,
             Service::Ud => 0x60,
         };
-        Self::from_byte(high | low as u8)
+        Self::from_byte(high | low)
     }
 
     /// The value on the wire.

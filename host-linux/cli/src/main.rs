@@ -16,7 +16,7 @@ mod run;
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
 
-/// NFS and RPC over RDMA (RoCEv2) on ordinary UDP sockets: no root, no kernel module, no card.
+/// NFS and RPC over RDMA: on a kernel device, or on UDP sockets with no root, module or card.
 #[derive(Parser)]
 #[command(name = "nfsrdma", version, after_help = [failure::EXIT_CODES, nfsd::EXIT_CODES].join("\n"))]
 struct Arguments {

@@ -9,7 +9,7 @@ use crate::qp::{Built, Common, Failure, State, Wait, WaitingFor};
 use crate::shared::Shared;
 use crate::storage::Storage;
 use crate::wire::{Extra, Header, Kind, Opcode, Position, Service};
-use crate::{Access, Instant, KeyFault, Memory, Mtu, Operation, Remote, SendFlags};
+use crate::{Access, Instant, KeyFault, Memory, Mtu, Operation, Remote, SendFlags, WorkKind};
 use core::time::Duration;
 
 /// A long READ is asked for in parts of this many bytes, each a request of its own. Nothing else
@@ -129,6 +129,12 @@ impl<S: Storage> Requester<S> {
 
     pub fn may_transmit(&self, qp: &Common) -> bool {
         self.probe.is_due() || self.gate(qp).is_ok()
+    }
+
+    /// Whether all that is left to send is one packet of a SEND.
+    pub fn has_lone_send(&self) -> bool {
+        self.posted.wrapping_sub(self.next) == 1
+            && self.queue.get(self.cursor).is_some_and(|r| r.operation.kind() == WorkKind::Send)
     }
 
     pub fn transmit<M: Memory + ?Sized>(

@@ -14,6 +14,10 @@ impl<S: Storage> Responder<S> {
         self.answer.is_some() || self.replay.may_have_pending()
     }
 
+    pub fn owes_ack(&self) -> bool {
+        self.answer == Some(Answer::Ack)
+    }
+
     pub fn transmit<M: Memory + ?Sized>(
         &mut self,
         qp: &mut Common,

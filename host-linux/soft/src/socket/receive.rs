@@ -17,6 +17,8 @@ pub(crate) struct Inbox {
     /// Each has room for a `sockaddr_in6`.
     peers: [[u8; 28]; ENTRIES],
     controls: [Control; ENTRIES],
+    /// How many calls in a row have found nothing.
+    empty_calls: u8,
 }
 
 impl Inbox {
@@ -25,20 +27,34 @@ impl Inbox {
             buffer: vec![0; ENTRIES * ENTRY_SIZE],
             peers: [[0; 28]; ENTRIES],
             controls: [Control::EMPTY; ENTRIES],
+            empty_calls: 0,
         }
     }
 }
 
 impl Socket {
     /// Calls `deliver` with each packet of one batch. Returns whether more may be waiting.
+    ///
+    /// An owner that polls gets its first datagram alone, without the delay of looking for a second.
     pub fn receive(
+        &self,
+        inbox: &mut Inbox,
+        deliver: impl FnMut(&Envelope, &[u8]),
+    ) -> io::Result<bool> {
+        if inbox.empty_calls < 2 {
+            self.batch::<ENTRIES>(inbox, deliver)
+        } else {
+            self.batch::<1>(inbox, deliver)
+        }
+    }
+
+    fn batch<const N: usize>(
         &self,
         inbox: &mut Inbox,
         mut deliver: impl FnMut(&Envelope, &[u8]),
     ) -> io::Result<bool> {
-        let mut vectors =
-            [libc::iovec { iov_base: std::ptr::null_mut(), iov_len: ENTRY_SIZE }; ENTRIES];
-        let mut headers = [empty_header(); ENTRIES];
+        let mut vectors = [libc::iovec { iov_base: std::ptr::null_mut(), iov_len: ENTRY_SIZE }; N];
+        let mut headers = [empty_header(); N];
         let rooms = inbox
             .buffer
             .chunks_exact_mut(ENTRY_SIZE)
@@ -57,12 +73,12 @@ impl Socket {
         let (fd, no_timeout) = (self.socket.as_raw_fd(), std::ptr::null_mut());
         // SAFETY: every header points into `vectors` and `inbox`, with the true lengths. They
         // outlive the call, nothing else touches them during it, and any bytes are valid in them.
-        let count = match check(unsafe {
-            libc::recvmmsg(fd, headers.as_mut_ptr(), ENTRIES as _, 0, no_timeout)
-        }) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
-            result => result?,
-        };
+        let count =
+            match check(unsafe { libc::recvmmsg(fd, headers.as_mut_ptr(), N as _, 0, no_timeout) })
+            {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+                result => result?,
+            };
 
         for (nth, header) in headers.iter().enumerate().take(count) {
             let control = &mut inbox.controls[nth];
@@ -79,7 +95,8 @@ impl Socket {
                 deliver(&Envelope::new(source, destination, Ident::Hidden { guess }), packet);
             }
         }
-        Ok(count == ENTRIES)
+        inbox.empty_calls = if count == 0 { inbox.empty_calls.saturating_add(1) } else { 0 };
+        Ok(count == N)
     }
 
     /// Reads a `sockaddr_in` or `sockaddr_in6`.
