@@ -6,16 +6,17 @@ use nfsrdma_core::{Completion, Qp, Status};
 use nfsrdma_soft::SoftDevice;
 use std::collections::HashMap;
 use std::fmt::Arguments;
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 const STALL: Duration = Duration::from_secs(1);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
-/// Writes a line in one piece. A closed stderr is no reason to fail.
+/// Writes a line in one piece, with no lock that a fork could leave held. A closed stderr is no
+/// reason to fail.
 pub fn log(message: Arguments<'_>) {
     let line = format!("nfsrdma[{}]: {message}\n", std::process::id());
-    std::io::stderr().write_all(line.as_bytes()).ok();
+    // SAFETY: the pointer and length describe the line.
+    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
 }
 
 pub fn explain(message: Arguments<'_>) {

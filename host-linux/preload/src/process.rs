@@ -7,8 +7,9 @@ use crate::mailbox::Letter;
 use crate::refusal::{Refusal, Result};
 use crate::rota::{Driven, Guarded, Rota};
 use crate::settings::SETTINGS;
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
@@ -47,23 +48,24 @@ pub fn with<T>(call: impl FnOnce(&mut Host) -> Result<T>) -> Result<T> {
 type Held = (MutexGuard<'static, ()>, Option<nfsrdma_sync::MutexGuard<'static, Guarded<Host>>>);
 
 thread_local! {
-    static HELD: RefCell<Option<Held>> = const { RefCell::new(None) };
+    /// It has no destructor, so that it still works for a fork from an exit handler.
+    static HELD: Cell<Option<ManuallyDrop<Held>>> = const { Cell::new(None) };
 }
 
 extern "C" fn before_fork() {
     let opening = OPENING.lock().unwrap_or_else(PoisonError::into_inner);
-    HELD.set(Some((opening, device().ok().map(Rota::lock))));
+    HELD.set(Some(ManuallyDrop::new((opening, device().ok().map(Rota::lock)))));
 }
 
 extern "C" fn in_parent() {
-    HELD.take();
+    HELD.take().map(ManuallyDrop::into_inner);
 }
 
 /// The parent's objects are left as they are, since the child may still point to them. Only its
 /// address and ports are let go, so that they are free when the parent ends.
 extern "C" fn in_child() {
     DEVICE.store(std::ptr::null_mut(), Ordering::Release);
-    if let Some((_, Some(guarded))) = HELD.take() {
+    if let Some((_, Some(guarded))) = HELD.take().map(ManuallyDrop::into_inner) {
         let host = &guarded.device;
         for fd in host.cm.descriptors().chain([host.device.as_fd().as_raw_fd()]) {
             // SAFETY: its owner can no longer be reached, so is neither used nor dropped.

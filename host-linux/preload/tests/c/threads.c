@@ -84,6 +84,18 @@ static void a_forked_child_opens_its_own_device_and_reaches_a_parent_that_makes_
     CHECK(waitpid(child, &status, 0) == child && status == 0 && parent.words[0] == 1000);
 }
 
+static void fork_and_wait(void) {
+    int status;
+    pid_t child = fork();
+    if (!child) _exit(!open_device());
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+static void an_exit_handler_can_fork(void) {
+    CHECK(open_device() && !atexit(fork_and_wait));
+    fork_and_wait();
+}
+
 /* It counts wake-ups and not time, so a busy machine does not matter. */
 static void an_idle_program_is_never_woken(void) {
     struct end a = open_end(0), b = open_end(0);
@@ -101,6 +113,7 @@ int main(int argc, char **argv) {
     CASE(atomics_from_many_threads_each_run_once);
     CASE(threads_that_sleep_or_poll_can_be_cancelled);
     CASE(a_forked_child_opens_its_own_device_and_reaches_a_parent_that_makes_no_call);
+    CASE(an_exit_handler_can_fork);
     CASE(an_idle_program_is_never_woken);
     return argc > 1;
 }
