@@ -130,6 +130,12 @@ pub fn next_letter<T: Copy>(
     mailbox: usize,
     open: fn(&mut Host, Letter) -> T,
 ) -> std::result::Result<T, c_int> {
+    // The libc crate declares the same symbols as never unwinding. Were they called by name, the
+    // compiler could believe that, and a cancellation would abort the process.
+    let (recv, pause): (
+        unsafe extern "C-unwind" fn(_, _, _, _) -> _,
+        unsafe extern "C-unwind" fn() -> _,
+    ) = std::hint::black_box((recv, pause));
     let mut slept = false;
     loop {
         let found = answer(name, || {

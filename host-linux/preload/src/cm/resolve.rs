@@ -107,7 +107,10 @@ pub fn bind(
     require(host.cm.id(id)?.stage == Stage::Idle, "id is bound already")?;
     // libfabric tries every address of the machine, so this one is refused quietly.
     if matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local()) {
-        return Err(Refusal::Plain(libc::EADDRNOTAVAIL, "addr is link-local, which is not offered"));
+        return Err(Refusal::Plain(
+            libc::EADDRNOTAVAIL,
+            "addr is link-local, which is not offered",
+        ));
     }
     if !ip.is_unspecified() && !own.answers_to(ip) {
         let why = format!("the device is at {}, not at {ip}: see `nfsrdma run --addr`", own.ip);
