@@ -111,16 +111,19 @@ fn a_long_read_is_asked_for_in_parts_of_64_kib() {
 #[test]
 fn an_ack_that_is_owed_waits_only_for_a_lone_short_send() {
     use nfsrdma_core::wire::Kind::{Ack, Send, Write};
-    let order = |length, write: bool| {
+    let order = |psn, length, write: bool| {
         let (mut net, a, b) = pair(|_| ());
         net.post_receive(b, 0, &[b.sge(0, 8)]);
-        forge(&mut net, (a, b), 0x04, 100, &[], |header| header.ack_request = true).unwrap();
+        let taken = forge(&mut net, (a, b), 0x04, psn, &[], |header| header.ack_request = true);
+        assert_eq!(taken.is_ok(), psn == 100);
         let operation = if write { Operation::Write(a.remote(0)) } else { Operation::Send };
         net.post(b, 0, operation, &[b.sge(0, length)]);
         net.transmit();
         net.log.iter().flatten().map(|sent| sent.header().opcode.kind()).collect::<Vec<_>>()
     };
-    assert_eq!(order(8, false), [Send, Ack]);
-    assert_eq!(order(1025, false), [Ack, Send, Send]);
-    assert_eq!(order(8, true), [Ack, Write]);
+    assert_eq!(order(100, 8, false), [Send, Ack]);
+    assert_eq!(order(100, 1025, false), [Ack, Send, Send]);
+    assert_eq!(order(100, 8, true), [Ack, Write]);
+    // A NAK waits for nothing.
+    assert_eq!(order(101, 8, false), [Ack, Send]);
 }
