@@ -24,7 +24,6 @@ pub(crate) struct Side {
     pub initiator_depth: u8,
     /// For the other side's queue pair to use.
     pub rnr_retry: u8,
-    /// We tell the peer, and have no use for its answer.
     pub has_srq: bool,
     pub data: PrivateData,
 }

@@ -60,7 +60,7 @@ impl Request {
             initiator_depth: self.initiator_depth.byte,
             rnr_retry: self.mtu_and_rnr_retry & 7,
             data: PrivateData::from_slice(&self.private_data).unwrap_or_default(),
-            ..Side::default()
+            has_srq: self.cm_retries & 8 != 0,
         }
     }
 }
@@ -76,7 +76,7 @@ impl Reply {
             initiator_depth: self.initiator_depth,
             rnr_retry: self.rnr_retry >> 5,
             data: PrivateData::from_slice(&self.private_data).unwrap_or_default(),
-            ..Side::default()
+            has_srq: self.rnr_retry & 0x10 != 0,
         }
     }
 }

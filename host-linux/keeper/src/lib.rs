@@ -1,4 +1,4 @@
-//! All the state that host threads share, in one place where loom can check it.
+//! The state that an endpoint's threads share, in one place where loom can check it.
 //!
 //! A card acknowledges packets by itself. A software device needs a thread for that, or a client
 //! that paused between calls, or a server with a slow procedure, would look dead.

@@ -369,3 +369,27 @@ fn first_psns_and_connection_ids_follow_no_pattern_and_a_small_table_serves_many
     rig.net.run();
     assert_eq!([rig.client, rig.server].map(|end| rig.net.device(end).usage().connections), [0, 0]);
 }
+
+#[test]
+fn each_end_learns_the_others_rnr_retry_and_shared_receive_queue() {
+    for shares in [[true, false], [false, true]] {
+        let mut rig = Rig::new();
+        let [client, server] =
+            [(rig.client, shares[0]), (rig.server, shares[1])].map(|(end, shares)| {
+                let storage = &mut ReceiveStorage::allocate(1, 1);
+                let srq = rig.net.device(end).create_srq(end.pd, storage).unwrap();
+                rig.net.add_end(end.node, &settings(|s| s.srq = shares.then_some(srq)))
+            });
+        let [mut asked, mut answered] = [offer(b""); 2];
+        (asked.rnr_retry, answered.rnr_retry, rig.target.source_port) = (3, 5, 777);
+        let active = rig.net.device(client).connect(client.qp, &rig.target, &asked).unwrap();
+        let passive = rig.request();
+        rig.net.device(server).accept(passive, server.qp, &answered).unwrap();
+        rig.net.run();
+        let learnt = [(server, passive), (client, active)].map(|(end, connection)| {
+            let info = rig.net.device(end).connection_info(connection).unwrap();
+            (info.peer_has_srq, info.peer_rnr_retry, info.target.source_port)
+        });
+        assert_eq!(learnt, [(shares[0], 3, 777), (shares[1], 5, 777)]);
+    }
+}
