@@ -43,6 +43,7 @@ mod handle;
 pub mod listener;
 mod memory;
 mod numbers;
+mod obstacle;
 #[cfg(kani)]
 mod proofs;
 pub mod qp;
@@ -65,6 +66,7 @@ pub use error::{Error, Resource};
 pub use handle::{Connection, Cq, Listener, Pd, Qp, Srq};
 pub use memory::{Access, KeyFault, Memory, MemoryFault, Region, WindowBinding, WindowType};
 pub use numbers::{Key, Mtu, Psn, Qpn, RnrTimer, Timeout};
+pub use obstacle::Obstacle;
 pub use receive_queue::{ReceiveStorage, SrqInfo};
 pub use storage::Storage;
 pub use time::Instant;

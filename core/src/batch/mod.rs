@@ -9,10 +9,12 @@
 //! access fails for a packet other than the first, the batch ends before that packet. The packet
 //! then starts the next batch, and fails there.
 
+mod framing;
 mod incoming;
 mod outgoing;
 mod template;
 
+pub(crate) use framing::Framing;
 pub(crate) use incoming::Batch;
 pub use outgoing::Transmit;
-pub(crate) use outgoing::{BatchWriter, Framing, Output, Source};
+pub(crate) use outgoing::{BatchWriter, Output, Source};

@@ -1,11 +1,12 @@
 //! Writing a batch into the host's buffer, with its payloads and ICRCs.
 
+use super::Framing;
 use super::template::HeaderTemplate;
 use crate::bytes::{put, range_mut};
 use crate::invariant::{Bounded, Expected};
 use crate::memory::SgeCursor;
 use crate::storage::Storage;
-use crate::wire::icrc::{self, Crc32, PayloadCrc, Prefix, PrefixCache};
+use crate::wire::icrc::{self, Crc32, PayloadCrc, Prefix};
 use crate::wire::{Envelope, Header, Ident, Position, Route};
 use crate::{KeyFault, Memory, Mtu};
 
@@ -22,20 +23,6 @@ pub struct Transmit {
     /// The IP and UDP fields to send the first packet with. Its ICRC holds for exactly these. Those
     /// of further packets differ only in the identification.
     pub envelope: Envelope,
-}
-
-/// What a device needs to turn a route into an envelope and an ICRC.
-#[derive(Clone)]
-pub(crate) struct Framing {
-    pub udp_port: u16,
-    crc: &'static dyn Crc32,
-    prefixes: PrefixCache,
-}
-
-impl Framing {
-    pub fn new(udp_port: u16, crc: &'static dyn Crc32) -> Self {
-        Self { udp_port, crc, prefixes: PrefixCache::EMPTY }
-    }
 }
 
 /// What the host has lent for one call to transmit, and what has been written into it.
@@ -101,14 +88,14 @@ impl<M: Memory + ?Sized> BatchWriter<'_, '_, M> {
         debug_assert!(self.output.written.is_none(), "a call to transmit writes one batch");
         debug_assert!(most == 1 || header.opcode.position() == Position::Middle);
         let Output { memory, buffer, ident: next_ident, max_packets, written } = &mut *self.output;
-        let Framing { udp_port, crc, prefixes } = &mut *self.framing;
+        let route = &self.framing.outgoing_route(route, header);
+        let Framing { crc, prefixes, .. } = &mut *self.framing;
 
         let layout = header.write(payload_len, buffer);
-        let (payload_at, len) = or_fault(layout.expected("the buffer holds a packet of any MTU"))?;
-        let from = (route.local, *udp_port);
-        let mut envelope = Envelope::new(from, (route.remote, route.remote_port), Ident::sent(0));
-        let prefix = prefixes.get(*crc, &envelope, len.minus(icrc::LEN));
-        let prefix = or_fault(prefix.expected("a route's addresses are of one family"))?;
+        let (payload_at, len) = or_fault(layout)?;
+        let mut envelope = route.envelope(0);
+        // This cannot fail either, as `Route::check` has seen that the addresses are of one family.
+        let prefix = or_fault(prefixes.get(*crc, &envelope, len.minus(icrc::LEN)))?;
         let mut sealer = Sealer { crc: *crc, prefix, mtu: Mtu::of(payload_len), guess: None };
         let mut template = HeaderTemplate::new(or_fault(buffer.first_chunk())?);
 

@@ -14,9 +14,21 @@ pub struct DeviceConfig {
     pub seed: [u8; 16],
     /// The largest path MTU that the link carries: see [`Mtu::for_link`].
     pub mtu: Mtu,
-    /// The UDP port that the host sends from and receives on. Only our own devices can answer
-    /// another than 4791.
+    /// The UDP port that the host receives on, and sends from unless it has
+    /// [`Self::source_ports`]. Only our own devices can answer another than 4791.
     pub udp_port: u16,
+    /// The first of the [`Self::source_ports`]. Cards and Soft-RoCE use those from 49,152 on.
+    pub first_source_port: u16,
+    /// How many consecutive UDP ports the host can send from. Queue pairs are spread over them, so
+    /// that RSS, bonds and ECMP spread their traffic. With 0, all use [`Self::udp_port`], as the
+    /// connection manager always does. The ICRC covers the port, so the host must use the one in
+    /// [`crate::Transmit::envelope`].
+    #[doc(alias = "RSS", alias = "ECMP", alias = "entropy")]
+    pub source_ports: u16,
+    /// Whether RC packets are ECN-capable, so that a congested switch marks them instead of
+    /// dropping them. A mark that the host passes in is answered with a CNP in either case.
+    #[doc(alias = "ECT", alias = "CNP")]
+    pub ecn: bool,
     /// The CRC routine.
     pub crc: &'static dyn icrc::Crc32,
     /// The most bytes that one queue pair has unacknowledged. It also bounds each READ request.
@@ -33,12 +45,15 @@ pub struct DeviceConfig {
 }
 
 impl DeviceConfig {
-    /// Port 4791, the portable CRC, a window of up to 1 MiB, tail loss probes, and no offload.
+    /// Port 4791 alone, the portable CRC, a window of up to 1 MiB, tail loss probes, ECN, and no offload.
     pub const fn new(seed: [u8; 16], mtu: Mtu) -> Self {
         Self {
             seed,
             mtu,
             udp_port: UDP_PORT,
+            first_source_port: 0xC000,
+            source_ports: 0,
+            ecn: true,
             crc: &icrc::portable,
             window_bytes: 1 << 20,
             early_resend: true,

@@ -2,6 +2,7 @@
 
 mod config;
 mod connections;
+mod obstacles;
 mod quantum;
 mod queue_pairs;
 mod receive;
@@ -119,7 +120,7 @@ impl<S: Storage> Device<S> {
             cm: Manager::new(storage.listeners, storage.connections, guid),
             random,
             icrc: Checker::new(config.crc),
-            framing: Framing::new(config.udp_port, config.crc),
+            framing: Framing::new(config),
             management_psn: Psn::default(),
             quantum: Quantum::WHOLE,
         }

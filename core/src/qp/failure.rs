@@ -2,7 +2,7 @@
 
 use crate::time::Rounded;
 use crate::wire::Nak;
-use crate::{Key, KeyFault, Psn, Status, Timeout};
+use crate::{Key, KeyFault, Obstacle, Psn, Status, Timeout};
 use core::fmt;
 
 /// What was wrong with a peer's packet.
@@ -46,6 +46,9 @@ pub enum Failure {
         /// The packet's payload size, if packets have come from the peer but none so large was
         /// ever delivered. That points to a link with a smaller MTU than the path MTU.
         oversized: Option<u16>,
+        /// What the host reported to be losing packets during the last retry. With one, the peer
+        /// may well be up.
+        obstacle: Option<Obstacle>,
     },
     /// The RNR retries for a message ran out.
     #[non_exhaustive]
@@ -122,16 +125,17 @@ impl Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::NoAck { psn, retry_count, timeout, oversized } => {
+            Self::NoAck { psn, retry_count, timeout, oversized, obstacle } => {
                 let timeout = Rounded(timeout.duration());
                 write!(f, "no ACK for PSN {psn}: retry_cnt {retry_count}, timeout {timeout}; ")?;
-                match oversized {
-                    Some(size) => write!(
+                match (obstacle, oversized) {
+                    (Some(obstacle), _) => obstacle.fmt(f),
+                    (None, Some(size)) => write!(
                         f,
                         "the peer was heard, but no packet of {size} bytes ever got through: \
                          likely an MTU mismatch, so lower the path MTU or raise the link's"
                     ),
-                    None => {
+                    (None, None) => {
                         f.write_str("the peer is down or unreachable, or its queue pair is gone")
                     }
                 }

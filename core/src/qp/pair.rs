@@ -161,6 +161,10 @@ impl<S: Storage> QueuePair<S> {
         self.requester.deadline()
     }
 
+    pub(crate) fn on_obstacle(&mut self, obstacle: Obstacle) {
+        self.requester.on_obstacle(obstacle);
+    }
+
     pub(crate) fn on_timer(&mut self, shared: &Shared<S>) {
         self.requester.on_timer(&mut self.common, shared);
     }
@@ -208,6 +212,7 @@ impl<S: Storage> QueuePair<S> {
                 waited: now.since(since),
                 retries_left: None,
                 next_retry: None,
+                obstacle: None,
             }),
             None => self.requester.wait(&self.common, now),
         }

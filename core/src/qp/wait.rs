@@ -1,7 +1,7 @@
 //! What a queue pair with unfinished work is waiting for.
 
 use crate::time::Rounded;
-use crate::{Cq, Psn};
+use crate::{Cq, Obstacle, Psn};
 use core::fmt;
 use core::time::Duration;
 
@@ -24,6 +24,9 @@ pub enum WaitingFor {
     CqRoom(Cq),
     /// The caller, to move the queue pair from SQD back to RTS.
     Resume,
+    /// Its turn to send. The path to the peer is congested, or the packets in flight to that peer
+    /// or the READs from all peers are at their limit. The wait uses up no retry.
+    Congestion,
 }
 
 /// A queue pair's wait. Its `Display` is meant for users.
@@ -39,6 +42,8 @@ pub struct Wait {
     pub retries_left: Option<u8>,
     /// The time until the next retry, if a timer is running.
     pub next_retry: Option<Duration>,
+    /// What the host has reported to be losing its packets, since the ACK timer last started.
+    pub obstacle: Option<Obstacle>,
 }
 
 impl fmt::Display for Wait {
@@ -52,11 +57,13 @@ impl fmt::Display for Wait {
             WaitingFor::Fence(psn) => write!(f, "a fence behind PSN {psn}"),
             WaitingFor::CqRoom(_) => f.write_str("room in a completion queue"),
             WaitingFor::Resume => f.write_str("the move from SQD to RTS"),
+            WaitingFor::Congestion => f.write_str("its turn on a congested path"),
         }?;
         match self.retries_left {
             Some(1) => f.write_str("; 1 retry left"),
             Some(left) => write!(f, "; {left} retries left"),
             None => f.write_str("; no retry limit"),
-        }
+        }?;
+        self.obstacle.map_or(Ok(()), |obstacle| write!(f, "; {obstacle}"))
     }
 }

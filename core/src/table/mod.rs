@@ -204,6 +204,10 @@ impl<S: Storage, T: Entry> Table<S, T> {
         slots.filter_map(|(at, slot)| Some((Index::new(at as u32), slot.value.as_ref()?)))
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots.iter_mut().filter_map(|slot| slot.value.as_mut())
+    }
+
     /// Searches the whole table, so it is for connection set-up and not for the packet path.
     pub fn position(&self, wanted: impl Fn(&T) -> bool) -> Option<Index> {
         self.iter().find(|(_, value)| wanted(value)).map(|(index, _)| index)

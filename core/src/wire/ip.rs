@@ -1,6 +1,6 @@
 //! The IP and UDP headers around a packet.
 
-use super::UDP_PORT;
+use super::route::{FLOW_LABEL_MASK, HOP_LIMIT};
 use crate::DropReason;
 use crate::bytes::{Writer, take};
 use core::net::IpAddr;
@@ -21,7 +21,11 @@ pub fn gid(address: IpAddr) -> [u8; 16] {
 const UDP: u8 = 17;
 const UDP_LEN: usize = size_of::<UdpHeader>();
 const DONT_FRAGMENT: u16 = 0x4000;
-const HOP_LIMIT: u8 = 64;
+/// The ECN field of a traffic class (RFC 3168, section 5). With both bits set it is CE, the mark of
+/// congestion.
+pub(crate) const ECN_BITS: u8 = 0b11;
+/// The ECN field of an ECN-capable packet.
+pub(crate) const ECT_0: u8 = 0b10;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -56,40 +60,6 @@ struct UdpHeader {
     destination_port: U16,
     length: U16,
     checksum: U16,
-}
-
-/// The two ends of a path, as this end sees them. In verbs terms it is the address vector.
-#[doc(alias = "AV", alias = "AH", alias = "ibv_ah_attr")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Route {
-    /// Our address.
-    pub local: IpAddr,
-    /// The peer's address.
-    pub remote: IpAddr,
-    /// The UDP port on which the peer receives. Only our own devices can use another than 4791.
-    pub remote_port: u16,
-}
-
-impl Route {
-    /// The path from `local` to port 4791 of `remote`.
-    pub const fn new(local: IpAddr, remote: IpAddr) -> Self {
-        Self { local, remote, remote_port: UDP_PORT }
-    }
-
-    pub(crate) fn check(&self) -> Result<(), crate::Error> {
-        let unicast = |address: IpAddr| !address.is_unspecified() && !address.is_multicast();
-        let valid = self.local.is_ipv4() == self.remote.is_ipv4()
-            && unicast(self.local)
-            && unicast(self.remote)
-            && self.remote_port != 0;
-        crate::error::require(valid, "route", "needs two unicast addresses of one family")
-    }
-
-    /// Whether a packet in `envelope` came to us along this path.
-    pub(crate) fn delivered(&self, envelope: &Envelope) -> bool {
-        envelope.source == self.remote && envelope.destination == self.local
-    }
 }
 
 /// The IPv4 identification field and Don't Fragment flag, both of which the ICRC covers.
@@ -149,10 +119,20 @@ pub struct Envelope {
     pub destination_port: u16,
     /// Ignored for IPv6.
     pub ident: Ident,
+    /// The IPv4 TOS or IPv6 traffic class. A host passes it in so that the device sees ECN marks.
+    #[doc(alias = "DSCP", alias = "TOS", alias = "ECN")]
+    pub traffic_class: u8,
+    /// The IPv4 TTL or IPv6 hop limit.
+    #[doc(alias = "TTL")]
+    pub hop_limit: u8,
+    /// The IPv6 flow label. It is 0 for IPv4.
+    pub flow_label: u32,
+    /// The link of IPv6 link-local addresses, as in [`super::Route::zone`].
+    pub zone: u32,
 }
 
 impl Envelope {
-    /// An envelope from one address and port to another.
+    /// An envelope from one address and port to another, with traffic class 0 and hop limit 64.
     pub const fn new(source: (IpAddr, u16), destination: (IpAddr, u16), ident: Ident) -> Self {
         Self {
             source: source.0,
@@ -160,13 +140,22 @@ impl Envelope {
             destination: destination.0,
             destination_port: destination.1,
             ident,
+            traffic_class: 0,
+            hop_limit: HOP_LIMIT,
+            flow_label: 0,
+            zone: 0,
         }
+    }
+
+    /// Whether a switch or router has marked the packet with ECN's Congestion Experienced.
+    pub(crate) fn is_marked(&self) -> bool {
+        self.traffic_class & ECN_BITS == ECN_BITS
     }
 
     /// Splits an IP packet into its envelope and UDP payload, ignoring a link's trailing padding.
     /// Checksums are not checked, since the ICRC covers every field that is used.
     pub fn parse(mut packet: &[u8]) -> Result<(Self, &[u8]), DropReason> {
-        let (source, destination, ident, len) = match packet.first().map(|byte| byte >> 4) {
+        let (mut envelope, len) = match packet.first().map(|byte| byte >> 4) {
             Some(4) => take(&mut packet).and_then(Ipv4Header::read),
             Some(6) => take(&mut packet).and_then(Ipv6Header::read),
             _ => None,
@@ -176,8 +165,9 @@ impl Envelope {
         let udp = take::<UdpHeader>(&mut datagram)
             .filter(|udp| usize::from(udp.length.get()) == len)
             .ok_or(DropReason::BadIp)?;
-        let (from, to) = (udp.source_port.get(), udp.destination_port.get());
-        Ok((Self::new((source, from), (destination, to), ident), datagram))
+        envelope.source_port = udp.source_port.get();
+        envelope.destination_port = udp.destination_port.get();
+        Ok((envelope, datagram))
     }
 
     /// The length of the IP and UDP headers: 28 or 48.
@@ -203,15 +193,17 @@ impl Envelope {
     ) -> Option<()> {
         let length = u16::try_from(payload_len.checked_add(UDP_LEN)?).ok()?;
         let ones = if MASKED { u32::MAX } else { 0 };
+        let class_and_flow =
+            u32::from(self.traffic_class) << 20 | self.flow_label & FLOW_LABEL_MASK;
         match (self.source, self.destination) {
             (IpAddr::V4(source), IpAddr::V4(destination)) => {
                 let mut header = Ipv4Header {
                     version_and_length: 0x45,
-                    tos: ones as u8,
+                    tos: self.traffic_class | ones as u8,
                     length: length.checked_add(size_of::<Ipv4Header>() as u16)?.into(),
                     ident: self.ident.value().into(),
                     fragment: if self.ident.dont_fragment() { DONT_FRAGMENT } else { 0 }.into(),
-                    ttl: HOP_LIMIT | ones as u8,
+                    ttl: self.hop_limit | ones as u8,
                     protocol: UDP,
                     checksum: (ones as u16).into(),
                     source: source.octets(),
@@ -223,10 +215,10 @@ impl Envelope {
                 out.push(&header)?;
             }
             (IpAddr::V6(source), IpAddr::V6(destination)) => out.push(&Ipv6Header {
-                version_and_flow: (6 << 28 | ones >> 4).into(),
+                version_and_flow: (6 << 28 | class_and_flow | ones >> 4).into(),
                 payload_length: length.into(),
                 next_header: UDP,
-                hop_limit: HOP_LIMIT | ones as u8,
+                hop_limit: self.hop_limit | ones as u8,
                 source: source.octets(),
                 destination: destination.octets(),
             })?,
@@ -250,24 +242,33 @@ impl Envelope {
     }
 }
 
-/// Source, destination, identification and the length of the UDP datagram.
-type Network = (IpAddr, IpAddr, Ident, usize);
+/// An envelope that lacks its ports, and the length of the UDP datagram.
+type Network = (Envelope, usize);
 
 impl Ipv4Header {
     fn read(self) -> Option<Network> {
         let whole = self.fragment.get() & !DONT_FRAGMENT == 0;
         let ident = Ident::Known { ident: self.ident.get(), dont_fragment: self.fragment != 0 };
         let len = usize::from(self.length.get()).checked_sub(size_of::<Self>())?;
+        let envelope = Envelope {
+            traffic_class: self.tos,
+            hop_limit: self.ttl,
+            ..Envelope::new((self.source.into(), 0), (self.destination.into(), 0), ident)
+        };
         (self.version_and_length == 0x45 && self.protocol == UDP && whole)
-            .then(|| (self.source.into(), self.destination.into(), ident, len))
+            .then_some((envelope, len))
     }
 }
 
 impl Ipv6Header {
     fn read(self) -> Option<Network> {
-        let ident = Ident::Known { ident: 0, dont_fragment: true };
-        let len = self.payload_length.get().into();
-        (self.next_header == UDP).then(|| (self.source.into(), self.destination.into(), ident, len))
+        let envelope = Envelope {
+            traffic_class: (self.version_and_flow.get() >> 20) as u8,
+            hop_limit: self.hop_limit,
+            flow_label: self.version_and_flow.get() & FLOW_LABEL_MASK,
+            ..Envelope::new((self.source.into(), 0), (self.destination.into(), 0), Ident::sent(0))
+        };
+        (self.next_header == UDP).then_some((envelope, self.payload_length.get().into()))
     }
 }
 

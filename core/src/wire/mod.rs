@@ -10,10 +10,14 @@ pub mod icrc;
 mod ip;
 mod opcode;
 mod packet;
+mod route;
 
-pub use ip::{Envelope, Ident, MAX_IP_HEADERS, Route, gid};
+pub use ip::{Envelope, Ident, MAX_IP_HEADERS, gid};
 pub use opcode::{Extra, Kind, Opcode, Position, Service};
 pub use packet::{Header, Nak, Packet, Syndrome};
+pub use route::Route;
+
+pub(crate) use ip::{ECN_BITS, ECT_0};
 
 /// The UDP port of RoCEv2.
 pub const UDP_PORT: u16 = 4791;

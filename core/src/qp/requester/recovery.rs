@@ -6,7 +6,7 @@ use crate::invariant::Expected;
 use crate::qp::{Common, Failure};
 use crate::shared::Shared;
 use crate::storage::Storage;
-use crate::{Instant, Mtu, RnrTimer};
+use crate::{Instant, Mtu, Obstacle, RnrTimer};
 
 /// Whether the requester is retransmitting, and how. Progress ends it. Until then, further NAKs come
 /// from the loss that is already known, and use up no retry (rxe: `started_retry`).
@@ -42,6 +42,12 @@ impl<S: Storage> Requester<S> {
         } else {
             tally(&mut qp.counters.timeouts);
             self.retry_or_fail(qp);
+        }
+    }
+
+    pub fn on_obstacle(&mut self, obstacle: Obstacle) {
+        if self.unacked < self.next {
+            self.retry.obstacle = Some(obstacle);
         }
     }
 
@@ -104,6 +110,7 @@ impl<S: Storage> Requester<S> {
             retry_count: self.retry.retry_count,
             timeout: self.retry.timeout,
             oversized: suspect.then_some(size as u16),
+            obstacle: self.retry.obstacle,
         }
     }
 }

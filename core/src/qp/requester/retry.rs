@@ -1,7 +1,7 @@
 //! The transport retry count and the RNR retry count, and the timer that they share. rxe keeps them in
 //! `rxe_completer`.
 
-use crate::{Instant, RnrTimer, Timeout};
+use crate::{Instant, Obstacle, RnrTimer, Timeout};
 
 /// The `rnr_retry` that means no limit. A `retry_count` of 7 means seven retries, although rxe takes
 /// that too as no limit.
@@ -19,6 +19,8 @@ pub(crate) struct Retry {
     spent: u8,
     /// RNR NAKs since the last progress, up to 255.
     rnr_naks: u8,
+    /// What the host has reported since the timer last stopped.
+    pub obstacle: Option<Obstacle>,
 }
 
 impl Retry {
@@ -32,6 +34,7 @@ impl Retry {
     pub fn stop_timer(&mut self) {
         self.deadline = None;
         self.in_rnr_wait = false;
+        self.obstacle = None;
     }
 
     /// Starts the ACK timer, unless it is running or the queue pair has no timeout.

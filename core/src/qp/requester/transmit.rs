@@ -210,8 +210,13 @@ impl<S: Storage> Requester<S> {
     pub fn wait(&self, qp: &Common, now: Instant) -> Option<Wait> {
         self.queue.get(self.finished)?;
         let oldest = psn(self.unacked);
-        let on_caller =
-            |reason| Wait { reason, waited: Duration::ZERO, retries_left: None, next_retry: None };
+        let on_caller = |reason| Wait {
+            reason,
+            waited: Duration::ZERO,
+            retries_left: None,
+            next_retry: None,
+            obstacle: None,
+        };
         let (reason, retries_left) = match self.next_wqe(qp) {
             Err(Blocked::Drain) if !self.is_draining() => {
                 return Some(on_caller(WaitingFor::Resume));
@@ -225,6 +230,12 @@ impl<S: Storage> Requester<S> {
             _ => (WaitingFor::Ack(oldest), self.retry.retries_left()),
         };
         let next_retry = self.retry.deadline().map(|deadline| deadline.since(now));
-        Some(Wait { reason, waited: now.since(self.waiting_since), retries_left, next_retry })
+        Some(Wait {
+            reason,
+            waited: now.since(self.waiting_since),
+            retries_left,
+            next_retry,
+            obstacle: self.retry.obstacle,
+        })
     }
 }
