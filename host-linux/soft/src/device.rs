@@ -24,6 +24,9 @@ const MAX_FILLS: usize = 16;
 pub struct Options {
     /// The local address. `0.0.0.0` takes every IPv4 address, and `::` those of both families.
     pub address: IpAddr,
+    /// The index of the interface, if `address` is IPv6 link-local. Other addresses have no zone.
+    #[doc(alias("scope_id", "ifindex"))]
+    pub zone: u32,
     /// The UDP port. Only our own devices can reach another than 4791; 0 takes any that is free.
     pub udp_port: u16,
     /// The largest path MTU to allow. [`crate::path_to`] gives the largest for a peer.
@@ -51,6 +54,7 @@ impl Options {
     pub fn new(address: IpAddr) -> Self {
         Self {
             address,
+            zone: 0,
             udp_port: UDP_PORT,
             mtu: Mtu::M4096,
             limits: ObjectCounts::each(256),
@@ -91,7 +95,8 @@ impl std::fmt::Debug for SoftDevice {
 impl SoftDevice {
     /// Binds the socket, and makes a device with a new random seed.
     pub fn open(options: &Options) -> Result<Self, Error> {
-        let address = SocketAddr::new(options.address.to_canonical(), options.udp_port);
+        let address =
+            Error::require_zone(options.address.to_canonical(), options.zone, options.udp_port)?;
         let socket = Socket::bind(address, options.socket_buffer, options.offload)
             .map_err(|error| Error::binding(address, error))?;
         let receive_buffer = socket

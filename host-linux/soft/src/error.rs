@@ -1,5 +1,6 @@
 //! Why a device could not be opened or run. Each message names the cause and the remedy.
 
+use crate::Scoped;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -31,13 +32,25 @@ pub enum Error {
     /// A system call failed.
     #[error("cannot {0}: {1}")]
     System(&'static str, io::Error),
+    /// An IPv6 link-local address was given without its zone.
+    #[error("{0} is link-local, so it needs a zone: add its interface, as in {0}%eth0")]
+    NoZone(IpAddr),
 }
 
 impl Error {
+    /// The socket address, unless it is link-local and `zone` is 0.
+    pub(crate) fn require_zone(address: IpAddr, zone: u32, port: u16) -> Result<SocketAddr, Self> {
+        if Scoped::needs_zone(address) && zone == 0 {
+            return Err(Self::NoZone(address));
+        }
+        Ok(Scoped::new(address, zone).with_port(port))
+    }
+
     pub(crate) fn binding(address: SocketAddr, error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::AddrInUse => Self::PortTaken(address),
             io::ErrorKind::AddrNotAvailable => Self::NotLocal(address.ip()),
+            _ if error.raw_os_error() == Some(libc::ENODEV) => Self::NotLocal(address.ip()),
             _ => Self::System("open a UDP socket", error),
         }
     }

@@ -1,6 +1,6 @@
 //! Asks the kernel about the interface that has an address.
 
-use crate::Error;
+use crate::{Error, Scoped};
 use nfsrdma_core::Mtu;
 use std::io;
 use std::net::{IpAddr, UdpSocket};
@@ -20,13 +20,20 @@ pub struct Link {
 /// The interface that has the address `local`.
 #[doc(alias("interface_of", "netdev"))]
 pub fn link_of(local: IpAddr) -> Result<Link, Error> {
+    link_of_scoped(local, 0)
+}
+
+/// Like [`link_of`], where `zone` is the interface index if `local` is IPv6 link-local.
+pub fn link_of_scoped(local: IpAddr, zone: u32) -> Result<Link, Error> {
+    let address = Error::require_zone(local, zone, 0)?;
     let system = |error| Error::System("list the network interfaces", error);
     let has_it = |own: IpAddr| own == local || own.is_loopback() && local.is_loopback();
+    let in_zone = |index| !Scoped::needs_zone(local) || index == Some(zone);
     let mut interfaces = if_addrs::get_if_addrs().map_err(system)?.into_iter();
-    let interface =
-        interfaces.find(|interface| has_it(interface.ip())).ok_or(Error::NotLocal(local))?;
-    let socket =
-        UdpSocket::bind((local, 0)).map_err(|error| Error::binding((local, 0).into(), error))?;
+    let interface = interfaces
+        .find(|interface| has_it(interface.ip()) && in_zone(interface.index))
+        .ok_or(Error::NotLocal(local))?;
+    let socket = UdpSocket::bind(address).map_err(|error| Error::binding(address, error))?;
     // SAFETY: all zeros is a valid `ifreq`, and `request` outlives the ioctl. SIOCGIFMTU reads its
     // name and on success sets `ifru_mtu`, the only member of the union that is read.
     let bytes = unsafe {

@@ -15,6 +15,7 @@ mod impairment;
 mod interface;
 mod packet_io;
 mod route;
+mod scoped;
 mod send_queue;
 mod sleep;
 mod socket;
@@ -29,9 +30,11 @@ pub use crc::{copy_summing, copy_summing_raw};
 pub use device::{Options, SoftDevice};
 pub use error::Error;
 pub use impairment::Impairment;
-pub use interface::{Link, link_of};
+pub use interface::{Link, link_of, link_of_scoped};
 pub use packet_io::SocketCounters;
-pub use route::{Path, path_to};
+pub use route::{Path, path_to, path_to_scoped};
+#[doc(hidden)]
+pub use scoped::Scoped;
 #[doc(hidden)]
 pub use sleep::sleep_on;
 
