@@ -50,6 +50,7 @@ drop_reasons! {
     BadCmMessage "bad_cm_message" "it is not a valid connection manager message",
     UnknownConnection "unknown_connection" "no connection has its IDs",
     CmBusy "cm_busy" "too many connection manager answers were waiting",
+    CmNoRoom "cm_no_room" "there was no room for its connection yet, so the peer must retry",
 }
 
 impl core::error::Error for DropReason {}

@@ -5,7 +5,7 @@ use crate::invariant::Expected;
 use crate::qp::{self, Attributes};
 use crate::table::Entry;
 use crate::wire::Service;
-use crate::{Instant, Listener, Psn, Qp, Qpn, Resource, RnrTimer, Timeout};
+use crate::{Instant, Listener, Obstacle, Psn, Qp, Qpn, Resource, RnrTimer, Timeout};
 use core::mem::take;
 
 /// How long an application, ours or the peer's, may take to answer a REQ: 68.7 s. It is what
@@ -45,12 +45,13 @@ pub(crate) struct Side {
     pub data: PrivateData,
 }
 
-/// The parts of an [`super::Offer`] that are not sent to the peer.
+/// The parts of an [`super::Offer`] that are not in a [`Side`].
 #[derive(Clone, Copy, Default, Hash)]
 pub(crate) struct LocalOptions {
     pub min_rnr_timer: RnrTimer,
     /// It is cleared once the event has been raised, or can no longer be.
     pub report_time_wait: bool,
+    pub traffic_class: Option<u8>,
 }
 
 /// The message that is due to be sent.
@@ -98,7 +99,9 @@ pub struct CmId {
     /// An MRA has said that the peer is busy. Until then, a retransmission uses up no retry.
     pub(super) mra_until: Option<Instant>,
     pub(super) retries_left: u8,
-    end: End,
+    /// See [`Info::obstacle`].
+    pub(super) obstacle: Option<Obstacle>,
+    pub(super) end: End,
     /// See [`Info::disconnected`].
     pub(super) disconnected: bool,
     /// The application has released it. The slot is freed when time-wait ends.
@@ -146,6 +149,7 @@ impl CmId {
             deadline: passive.then_some(now.after(SERVICE_TIMEOUT.nanos())),
             mra_until: None,
             retries_left: target.cm_retries,
+            obstacle: None,
             end: End::Local,
             disconnected: false,
             released: false,
@@ -160,6 +164,7 @@ impl CmId {
         self.rep_sent = false;
         self.deadline = None;
         self.mra_until = None;
+        self.obstacle = None;
         self.retries_left = self.target.cm_retries;
         self.unreported.established |= state == State::Established;
         self.unreported.closed |= state == State::Closed;
@@ -185,6 +190,18 @@ impl CmId {
     /// Whether both queue pairs may be in RTS.
     pub(super) fn is_live(&self) -> bool {
         matches!(self.state, State::Accepted | State::Established)
+    }
+
+    /// Whether it waits for the answer to its REQ or REP.
+    pub(super) fn is_setting_up(&self) -> bool {
+        matches!(self.state, State::Connecting | State::Accepted)
+    }
+
+    pub(super) fn set_options(&mut self, options: LocalOptions) {
+        self.options = options;
+        if let Some(traffic_class) = options.traffic_class {
+            self.target.route.traffic_class = traffic_class;
+        }
     }
 
     pub(super) fn accept(&mut self, qp: Qp, mut own: Side) {
@@ -267,7 +284,7 @@ impl CmId {
     /// As in `cm_mra_handler`, only the first MRA for a REQ or REP extends the wait. We keep
     /// retransmitting meanwhile, so that a lost REJ is repeated.
     pub(super) fn on_mra(&mut self, now: Instant, service_timeout: Timeout) {
-        if matches!(self.state, State::Connecting | State::Accepted) {
+        if self.is_setting_up() {
             self.mra_until.get_or_insert(now.after(service_timeout.min(SERVICE_TIMEOUT).nanos()));
         }
     }
@@ -293,6 +310,12 @@ impl CmId {
     pub(super) fn on_drep(&mut self) {
         if self.state == State::Disconnecting {
             self.close(End::Local, None);
+        }
+    }
+
+    pub(crate) fn on_obstacle(&mut self, obstacle: Obstacle) {
+        if self.is_setting_up() {
+            self.obstacle = Some(obstacle);
         }
     }
 
@@ -338,6 +361,7 @@ impl CmId {
 
     fn retransmit(&mut self, now: Instant, message: Outgoing) {
         let peer_is_busy = self.mra_until.is_some_and(|until| now < until);
+        let obstacle = self.obstacle.take();
         match self.retries_left.checked_sub((!peer_is_busy).into()) {
             Some(left) => {
                 self.retries_left = left;
@@ -345,7 +369,10 @@ impl CmId {
             }
             // An unanswered DREQ still disconnects (`IB_CM_DREQ_ERROR` in `cma_ib_handler`).
             None if message == Outgoing::Dreq => self.close(End::Local, None),
-            None => self.reject(End::NoAnswer, RejectReason::TIMEOUT, PrivateData::new()),
+            None => {
+                self.reject(End::NoAnswer, RejectReason::TIMEOUT, PrivateData::new());
+                self.obstacle = obstacle;
+            }
         }
     }
 
@@ -405,6 +432,7 @@ impl CmId {
             peer_rnr_retry: self.peer.rnr_retry,
             peer_has_srq: self.peer.has_srq,
             private_data: &self.peer.data,
+            obstacle: self.obstacle,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What must hold of a CM ID after every call, message and timer.
 
 use super::id::{Outgoing, Unreported};
-use super::{CmId, Effect, State};
+use super::{CmId, Effect, End, State};
 
 impl CmId {
     /// The state machine's transitions. None leads back, so every event happens at most once.
@@ -78,8 +78,12 @@ impl CmId {
             State::Closed => debug_assert!(!timed, "time-wait runs only if something needs it"),
         }
         debug_assert!(
-            self.mra_until.is_none() || matches!(self.state, State::Connecting | State::Accepted),
+            self.mra_until.is_none() || self.is_setting_up(),
             "an MRA only extends the wait for a REP or an RTU"
+        );
+        debug_assert!(
+            self.obstacle.is_none() || self.is_setting_up() || self.end == End::NoAnswer,
+            "an obstacle only explains a missing REP or RTU"
         );
     }
 

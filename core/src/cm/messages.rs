@@ -8,6 +8,9 @@ use crate::wire::{Route, Service, gid};
 use crate::{Mtu, Timeout};
 use zerocopy::FromZeros;
 
+/// The position of the flow label in [`Path::flow_and_rate`].
+const FLOW_LABEL_SHIFT: u32 = 12;
+
 /// A timeout that the peer has chosen, within our bounds.
 fn peer_timeout(byte: u8) -> Timeout {
     bounded(TimeoutByte::from_bits(byte).timeout())
@@ -17,6 +20,20 @@ impl Req {
     /// The listening port that it is for.
     pub(super) fn port(&self) -> Option<u16> {
         u16::try_from(self.service_id.get().checked_sub(TCP_PORT_SPACE)?).ok()
+    }
+
+    /// `route`, with the traffic class, flow label and hop limit that the REQ asks for
+    /// (`cm_format_paths_from_req`).
+    pub(super) fn reply_route(&self, mut route: Route) -> Route {
+        let path = &self.primary;
+        route.traffic_class = path.traffic_class;
+        route.flow_label = path.flow_and_rate.get() >> FLOW_LABEL_SHIFT;
+        // To InfiniBand, 0 and 1 mean the same subnet, which may span IP routers. Linux answers such
+        // a REQ across them, as `cm_req_handler` replaces the hop limit with its own.
+        if path.hop_limit > 1 {
+            route.hop_limit = path.hop_limit;
+        }
+        route
     }
 
     /// The parameters of a REQ that arrived along `route`, or the reason to reject it. As in
@@ -134,7 +151,7 @@ impl CmId {
 
     fn req(&self) -> Req {
         let (own, target) = (&self.own, &self.target);
-        let Route { local, remote, .. } = target.route;
+        let Route { local, remote, traffic_class, flow_label, .. } = target.route;
         let transport = u8::from(self.service == Service::Uc) << 1;
         let mut request = Req::new_zeroed();
         request.service_id = (TCP_PORT_SPACE | u64::from(target.port)).into();
@@ -152,7 +169,9 @@ impl CmId {
             lids: [0xFFFF.into(); 2],
             sender_gid: gid(local),
             recipient_gid: gid(remote),
-            hop_limit: 64,
+            flow_and_rate: (flow_label << FLOW_LABEL_SHIFT).into(),
+            traffic_class,
+            hop_limit: target.route.envelope(0).hop_limit,
             ack_timeout: TimeoutByte::pack(target.ack_timeout, 0),
             ..Path::new_zeroed()
         };

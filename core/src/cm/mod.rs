@@ -2,9 +2,9 @@
 //!
 //! The active side calls [`crate::Device::connect`]. The passive side calls
 //! [`crate::Device::listen`], and answers each [`ConnectionEvent::Requested`] with
-//! [`crate::Device::accept`] or [`crate::Device::reject`]. Both move a queue pair from INIT to RTS,
-//! so receives can be posted first. Every connection ends with [`ConnectionEvent::Closed`], after
-//! which [`crate::Device::release`] frees it.
+//! [`crate::Device::accept`], [`crate::Device::reject`] or [`crate::Device::defer`]. Connecting and
+//! accepting move a queue pair from INIT to RTS, so receives can be posted first. Every connection
+//! ends with [`ConnectionEvent::Closed`], after which [`crate::Device::release`] frees it.
 //!
 //! On the wire, a connection is set up by REQ, REP and RTU, refused by REJ, and ended by DREQ and
 //! DREP. An MRA asks the peer to wait longer. Functions that the comments cite, such as
@@ -22,7 +22,7 @@ pub(crate) use manager::{Manager, Port};
 pub use state::State;
 
 use crate::wire::{Route, Service};
-use crate::{Listener, Mtu, Qp, Qpn, RnrTimer, Timeout};
+use crate::{Listener, Mtu, Obstacle, Qp, Qpn, RnrTimer, Timeout};
 use core::fmt;
 
 /// The most private data in a request (REQ), after rdma_cm's IP header.
@@ -50,6 +50,10 @@ pub struct Offer<'a> {
     pub min_rnr_timer: RnrTimer,
     /// Whether to report [`ConnectionEvent::TimeWaitExit`]. It is not sent to the peer.
     pub report_time_wait: bool,
+    /// The traffic class of what this side sends, in place of the one in [`Target::route`] or in the
+    /// peer's REQ. A REQ carries it to the listener; a REP does not.
+    #[doc(alias = "DSCP", alias = "TOS", alias = "RDMA_OPTION_ID_TOS")]
+    pub traffic_class: Option<u8>,
 }
 
 impl Default for Offer<'_> {
@@ -62,6 +66,7 @@ impl Default for Offer<'_> {
             rnr_retry: 7,
             min_rnr_timer: RnrTimer::from_bits(12),
             report_time_wait: false,
+            traffic_class: None,
         }
     }
 }
@@ -70,7 +75,8 @@ impl Default for Offer<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Target {
-    /// The path to the listener.
+    /// The path to the listener. The REQ carries its traffic class, flow label and hop limit, and
+    /// the passive side sends with them too.
     pub route: Route,
     /// The listener's port. These ports are the connection manager's own, not UDP's or TCP's.
     pub port: u16,
@@ -112,7 +118,7 @@ impl Target {
 pub struct RejectReason(pub u16);
 
 impl RejectReason {
-    /// The listener's backlog or the device's table is full.
+    /// The peer has no room. We never send it: a REQ that finds no room is dropped, and retried.
     pub const NO_RESOURCES: Self = Self(3);
     /// The sender gave up waiting.
     pub const TIMEOUT: Self = Self(4);
@@ -161,7 +167,8 @@ pub enum End {
     #[error("rejected by the peer: {0}")]
     #[doc(alias = "RDMA_CM_EVENT_REJECTED")]
     Rejected(RejectReason),
-    /// The peer never answered while it was being set up.
+    /// No answer arrived while it was being set up. If there is an [`Info::obstacle`], that is the
+    /// cause to report. Otherwise the peer is unreachable, or had no room for any of the REQs.
     #[error("no answer from the peer")]
     #[doc(alias = "RDMA_CM_EVENT_UNREACHABLE")]
     NoAnswer,
@@ -229,4 +236,7 @@ pub struct Info<'a> {
     pub peer_has_srq: bool,
     /// The peer's latest private data. The wire has no length, so it is zero-filled to the limit.
     pub private_data: &'a [u8],
+    /// What the host has reported to be losing packets, since the REQ or REP was last retransmitted.
+    /// Once the attempt is over, it is kept only for [`End::NoAnswer`].
+    pub obstacle: Option<Obstacle>,
 }

@@ -8,10 +8,11 @@ use crate::qp::{Attributes, Failure, State};
 use crate::storage::Storage;
 use crate::table::Index;
 use crate::wire::Service;
-use crate::{Connection, Error, Listener, Psn, Qp, Resource};
+use crate::{Connection, DropReason, Error, Listener, Psn, Qp, Resource};
 
 impl<S: Storage> Device<S> {
-    /// Takes requests for `port`, on every address. Beyond `backlog` unanswered ones it rejects.
+    /// Takes requests for `port`, on every address. While `backlog` of them are unanswered, or the
+    /// table of connections is full, further REQs are dropped, and their senders retry.
     #[doc(alias = "rdma_listen")]
     pub fn listen(&mut self, port: u16, backlog: u32) -> Result<Listener, Error> {
         require(port != 0, "port", "0 is not a port")?;
@@ -24,7 +25,8 @@ impl<S: Storage> Device<S> {
         self.cm.unlisten(self.shared.now, listener)
     }
 
-    /// Asks a listener to connect to `qp`, which must be in INIT.
+    /// Asks a listener to connect to `qp`, which must be in INIT. A released connection gives up its
+    /// slot for this once its last message has been transmitted.
     #[doc(alias = "rdma_connect", alias = "REQ")]
     pub fn connect(
         &mut self,
@@ -65,6 +67,19 @@ impl<S: Storage> Device<S> {
         let (index, _) = self.cm.request(connection)?;
         require(private_data.len() <= cm::MAX_REJECT_DATA, "private_data", "too long")?;
         self.cm.reject(self.shared.now, index, private_data);
+        Ok(())
+    }
+
+    /// Forgets a request that the host has no room for just now, and frees `connection`. No REJ is
+    /// sent, so the peer retransmits its REQ, which is reported as a new request. It counts as a
+    /// drop for [`DropReason::CmNoRoom`].
+    ///
+    /// Call it as soon as the request is reported. One that has waited for a CM timeout has been
+    /// answered with an MRA, after which Linux takes 69 s to retransmit.
+    pub fn defer(&mut self, connection: Connection) -> Result<(), Error> {
+        let (index, _) = self.cm.request(connection)?;
+        self.cm.connections.remove(index);
+        self.shared.counters.count_drop(DropReason::CmNoRoom);
         Ok(())
     }
 
@@ -135,6 +150,7 @@ impl<S: Storage> Device<S> {
         let options = LocalOptions {
             min_rnr_timer: offer.min_rnr_timer,
             report_time_wait: offer.report_time_wait,
+            traffic_class: offer.traffic_class,
         };
         Ok((common.service, (side, options)))
     }

@@ -125,6 +125,7 @@ impl<S: Storage> Device<S> {
         }
         let message = Message::parse(batch.payload).ok_or(DropReason::BadCmMessage)?;
         let mut route = Route::new(envelope.destination, envelope.source);
+        route.zone = envelope.zone;
         // A reply port other than 4791 is accepted only if the message came from that port, so a
         // sender cannot direct our replies at another service on its machine.
         if message.header.reply_port == envelope.source_port && envelope.source_port != 0 {

@@ -94,6 +94,7 @@ pub(crate) struct Path {
     pub lids: [U16; 2],
     pub sender_gid: [u8; 16],
     pub recipient_gid: [u8; 16],
+    /// The flow label in bits 31-12, and the packet rate in bits 5-0.
     pub flow_and_rate: U32,
     pub traffic_class: u8,
     pub hop_limit: u8,

@@ -31,6 +31,12 @@ impl Unmatched {
     }
 }
 
+/// Whether two routes lead to the same peer. Machines on different links may have the same
+/// link-local address, so the zones must agree where both are known.
+fn same_peer(a: &Route, b: &Route) -> bool {
+    a.remote == b.remote && (a.zone == 0 || b.zone == 0 || a.zone == b.zone)
+}
+
 impl<S: Storage> Manager<S> {
     /// Handles a message that arrived along `route`.
     pub fn receive(
@@ -44,8 +50,9 @@ impl<S: Storage> Manager<S> {
         let sender = message.ids.sender.get();
         match (&message.body, self.find_recipient(route, message)) {
             (Body::Req(request), None) => {
-                match self.on_new_req(now, random, link, route, message, request) {
-                    Ok(()) => {}
+                let route = request.reply_route(route);
+                match self.check_req(now, link, route, message, request) {
+                    Ok((cm_id, backlog)) => self.admit(now, random, cm_id, backlog)?,
                     Err(reason) => {
                         self.answer_unmatched(route, message, Some((Rejected::Req, reason)))?
                     }
@@ -94,7 +101,7 @@ impl<S: Storage> Manager<S> {
     fn find_recipient(&self, route: Route, message: &Message) -> Option<Index> {
         let (sender, recipient) = (message.ids.sender.get(), message.ids.recipient.get());
         let on_path =
-            |c: &CmId| (c.target.route.local, c.target.route.remote) == (route.local, route.remote);
+            |c: &CmId| c.target.route.local == route.local && same_peer(&c.target.route, &route);
         let requested_by = |guid: u64| {
             let requested =
                 |c: &CmId| c.listener.is_some() && (c.peer.id, c.peer.guid) == (sender, guid);
@@ -120,15 +127,15 @@ impl<S: Storage> Manager<S> {
         (from_peer && on_path(cm_id)).then_some(index)
     }
 
-    fn on_new_req(
+    /// The CM ID for a new REQ and its listener's backlog, or the reason to reject the REQ.
+    fn check_req(
         &mut self,
         now: Instant,
-        random: &mut Random,
         link: Mtu,
         route: Route,
         message: &Message,
         request: &Req,
-    ) -> Result<(), RejectReason> {
+    ) -> Result<(CmId, u32), RejectReason> {
         let port = self.listeners.iter().find(|(_, port)| Some(port.number) == request.port());
         let (listener, backlog) = port
             .map(|(index, port)| (Listener(self.listeners.handle(index)), port.backlog))
@@ -138,16 +145,28 @@ impl<S: Storage> Manager<S> {
         if self.disconnect_stale(now, route, &peer) {
             return Err(RejectReason::STALE);
         }
-        let waits = |c: &CmId| c.listener == Some(listener) && c.state == State::Requested;
-        // `listen` refuses a backlog of 0.
-        let last_place = backlog.minus(1) as usize;
-        if self.connections.iter().filter(|(_, c)| waits(c)).nth(last_place).is_some() {
-            return Err(RejectReason::NO_RESOURCES);
-        }
         let mut cm_id = CmId::new(target, service, Some(listener), now);
         cm_id.peer = peer;
         cm_id.transaction = message.header.transaction.get();
-        let index = self.insert(random, cm_id).map_err(|_| RejectReason::NO_RESOURCES)?;
+        Ok((cm_id, backlog))
+    }
+
+    /// Adds a request's CM ID. A full backlog or table may have room by the peer's next retry, so the
+    /// REQ is then dropped and not rejected, as on Linux.
+    fn admit(
+        &mut self,
+        now: Instant,
+        random: &mut Random,
+        cm_id: CmId,
+        backlog: u32,
+    ) -> Result<(), DropReason> {
+        let waits = |c: &CmId| c.listener == cm_id.listener && c.state == State::Requested;
+        // `listen` refuses a backlog of 0.
+        let last_place = backlog.minus(1) as usize;
+        if self.connections.iter().filter(|(_, c)| waits(c)).nth(last_place).is_some() {
+            return Err(DropReason::CmNoRoom);
+        }
+        let index = self.insert(random, cm_id).map_err(|_| DropReason::CmNoRoom)?;
         self.schedule(now, index);
         Ok(())
     }
@@ -171,7 +190,7 @@ impl<S: Storage> Manager<S> {
     fn disconnect_stale(&mut self, now: Instant, route: Route, peer: &Side) -> bool {
         let stale = self.connections.position(|c| {
             c.is_live()
-                && c.target.route.remote == route.remote
+                && same_peer(&c.target.route, &route)
                 && (c.peer.guid, c.peer.qpn) == (peer.guid, peer.qpn)
         });
         stale.map(|index| self.update(now, index, |cm_id| cm_id.disconnect(End::Stale))).is_some()

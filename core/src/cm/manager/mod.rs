@@ -99,7 +99,7 @@ impl<S: Storage> Manager<S> {
         let mut cm_id = CmId::new(*target, service, None, now);
         cm_id.qp = Some(qp);
         cm_id.own = own;
-        cm_id.options = options;
+        cm_id.set_options(options);
         cm_id.transaction = random.u64();
         if target.source_port == 0 {
             cm_id.target.source_port = random.u32() as u16 | 0xC000;
@@ -132,7 +132,7 @@ impl<S: Storage> Manager<S> {
         (own, options): (Side, LocalOptions),
     ) {
         self.update(now, index, |cm_id| {
-            cm_id.options = options;
+            cm_id.set_options(options);
             cm_id.accept(qp, own);
         });
     }

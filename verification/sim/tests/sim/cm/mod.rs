@@ -1,6 +1,9 @@
 //! The connection manager.
 
 mod fields;
+mod obstacles;
+mod routes;
+mod shortage;
 mod teardown;
 mod time_wait;
 
@@ -268,18 +271,6 @@ fn a_request_that_cannot_be_met_is_rejected_with_its_reason() {
         assert_eq!(rig.closed(rig.client), Ended::Rejected(reason));
         assert_eq!(rig.events(rig.server), []);
     }
-}
-
-#[test]
-fn requests_beyond_the_backlog_are_rejected() {
-    let mut rig = Rig::new();
-    for _ in 0..3 {
-        rig.client = rig.net.add_end(rig.client.node, &Settings::default());
-        rig.connect();
-    }
-    rig.net.run_for(Duration::from_millis(1));
-    assert_eq!(rig.events(rig.server).len(), 2);
-    assert_eq!(rig.closed(rig.client), Ended::Rejected(RejectReason::NO_RESOURCES));
 }
 
 #[test]
