@@ -42,6 +42,11 @@ struct sockaddr;
 #define NFSRDMA_HOST_NO_THREAD 1
 
 /**
+ * A flag: turn the software device's UDP segmentation and receive offload (GSO and GRO) off.
+ */
+#define NFSRDMA_HOST_NO_OFFLOAD 2
+
+/**
  * A flag of `nfsrdma_host_nfsd_config`: check everything, and change nothing.
  */
 #define NFSRDMA_HOST_NFSD_DRY_RUN 1
@@ -237,22 +242,24 @@ typedef struct nfsrdma_host_config {
    */
   uint32_t size;
   /**
-   * `NFSRDMA_HOST_NO_THREAD`, or 0.
+   * Any of `NFSRDMA_HOST_NO_THREAD` and `NFSRDMA_HOST_NO_OFFLOAD`, or 0.
    */
   uint32_t flags;
   /**
    * The RDMA device: "soft", or a kernel device such as "mlx4_0" or "rxe0". The default is the
-   * kernel device that owns the local address, or else "soft". Only "soft" has `udp_port`, `mtu`
-   * and `pcap`, so setting one of them makes it the default.
+   * kernel device that owns the local address, or else "soft". Only "soft" has `udp_port`, `mtu`,
+   * `pcap` and `NFSRDMA_HOST_NO_OFFLOAD`, so setting one of them makes it the default.
    */
   const char *device;
   /**
    * For a server: the addresses and networks that clients may come from, such as
-   * "192.0.2.0/24,2001:db8::7". The default is all.
+   * "192.0.2.0/24,2001:db8::7,fe80::%eth0/64". A link-local one without a zone holds on every
+   * link. The default is all.
    */
   const char *allow;
   /**
-   * For a client: the numeric local address. By default the routing table chooses.
+   * For a client: the numeric local address, with its zone if it is link-local. By default the
+   * routing table chooses.
    */
   const char *bind;
   /**
@@ -302,6 +309,12 @@ typedef struct nfsrdma_host_config {
    * is 4096.
    */
   uint32_t inline_size;
+  /**
+   * The DSCP of the packets that this end sends: "0" to "63", or a name such as "AF31", "CS3" or
+   * "EF". By default a server's have the one in each client's connection request, and a client's
+   * have 0, or on a kernel device its port's default.
+   */
+  const char *dscp;
 } nfsrdma_host_config;
 
 /**
@@ -327,7 +340,7 @@ typedef struct nfsrdma_host_event {
    */
   nfsrdma_host_connection connection;
   /**
-   * The peer's address.
+   * The peer's address. A link-local one has its zone in `sin6_scope_id`.
    */
   const struct sockaddr *peer;
   /**
@@ -480,8 +493,9 @@ const char *nfsrdma_host_last_error(void);
 
 /**
  * Makes a server, which accepts every allowed client. `host` is a name or a numeric address:
- * "0.0.0.0" takes every IPv4 address, and "::" those of both families. `port` is the RDMA port,
- * such as 20049.
+ * "0.0.0.0" takes every IPv4 address, and "::" those of both families. A link-local address needs
+ * its zone, as in "fe80::1%eth0", here and in every other `host`. `port` is the RDMA port, such as
+ * 20049.
  */
 nfsrdma_host_result nfsrdma_host_listen(const char *host,
                                         uint16_t port,

@@ -16,6 +16,9 @@ pub const NFSRDMA_HOST_DEFAULT_MAX_MESSAGE: u32 = 1_114_112;
 /// functions, so peers may time out if the descriptor is left readable for more than about a second.
 pub const NFSRDMA_HOST_NO_THREAD: u32 = 1;
 
+/// A flag: turn the software device's UDP segmentation and receive offload (GSO and GRO) off.
+pub const NFSRDMA_HOST_NO_OFFLOAD: u32 = 2;
+
 /// A server with its clients, or a client with its one connection.
 pub struct nfsrdma_host_endpoint {}
 
@@ -80,16 +83,18 @@ pub enum nfsrdma_host_result {
 pub struct nfsrdma_host_config {
     /// `sizeof(nfsrdma_host_config)`.
     pub size: u32,
-    /// `NFSRDMA_HOST_NO_THREAD`, or 0.
+    /// Any of `NFSRDMA_HOST_NO_THREAD` and `NFSRDMA_HOST_NO_OFFLOAD`, or 0.
     pub flags: u32,
     /// The RDMA device: "soft", or a kernel device such as "mlx4_0" or "rxe0". The default is the
-    /// kernel device that owns the local address, or else "soft". Only "soft" has `udp_port`, `mtu`
-    /// and `pcap`, so setting one of them makes it the default.
+    /// kernel device that owns the local address, or else "soft". Only "soft" has `udp_port`, `mtu`,
+    /// `pcap` and `NFSRDMA_HOST_NO_OFFLOAD`, so setting one of them makes it the default.
     pub device: *const c_char,
     /// For a server: the addresses and networks that clients may come from, such as
-    /// "192.0.2.0/24,2001:db8::7". The default is all.
+    /// "192.0.2.0/24,2001:db8::7,fe80::%eth0/64". A link-local one without a zone holds on every
+    /// link. The default is all.
     pub allow: *const c_char,
-    /// For a client: the numeric local address. By default the routing table chooses.
+    /// For a client: the numeric local address, with its zone if it is link-local. By default the
+    /// routing table chooses.
     pub bind: *const c_char,
     /// A file to record every packet in.
     pub pcap: *const c_char,
@@ -116,6 +121,10 @@ pub struct nfsrdma_host_config {
     /// The longest message that goes without chunks: a multiple of 1024, up to 256 KiB. The default
     /// is 4096.
     pub inline_size: u32,
+    /// The DSCP of the packets that this end sends: "0" to "63", or a name such as "AF31", "CS3" or
+    /// "EF". By default a server's have the one in each client's connection request, and a client's
+    /// have 0, or on a kernel device its port's default.
+    pub dscp: *const c_char,
 }
 
 // SAFETY: it is `repr(C)` and starts with `size`. Its integers and raw pointers allow any bytes.
@@ -152,7 +161,7 @@ pub struct nfsrdma_host_event {
     pub kind: nfsrdma_host_event_kind,
     /// The connection that it is about.
     pub connection: nfsrdma_host_connection,
-    /// The peer's address.
+    /// The peer's address. A link-local one has its zone in `sin6_scope_id`.
     pub peer: *const sockaddr,
     /// The full text of `result`, which is "" for success.
     pub text: *const c_char,

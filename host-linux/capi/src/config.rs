@@ -1,12 +1,13 @@
 //! From C's settings and host names to the endpoint's options and addresses.
 
 use crate::abi::nfsrdma_host_result::*;
-use crate::abi::{NFSRDMA_HOST_DEFAULT_MAX_MESSAGE, NFSRDMA_HOST_NO_THREAD, nfsrdma_host_config};
+use crate::abi::*;
 use crate::failure::{Failure, Result};
 use crate::pointers::{check, read, string};
-use nfsrdma_rpc::{Binding, IpNet, Mtu, Nfs, Options, Plan, Procedure};
+use nfsrdma_rpc::{Binding, Error, Mtu, Nfs, Options, Plan, Procedure, ScopedNet};
+use nfsrdma_soft::Scoped;
 use std::ffi::{CStr, OsStr, c_char};
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
@@ -51,18 +52,23 @@ impl Settings {
         // SAFETY: this function requires `config` to be null or readable for its `size`, and the
         // struct has only integers and raw pointers.
         let config = unsafe { read(config, "config")? };
-        let texts = [config.allow, config.bind, config.pcap, config.device];
+        let texts = [config.allow, config.bind, config.pcap, config.device, config.dscp];
         // SAFETY: this function requires each of `config`'s strings to be null or NUL-terminated.
         // They are copied before it returns.
-        let [allow, local, pcap, device] = texts.map(|text| unsafe { string(text) });
-        if config.flags & !NFSRDMA_HOST_NO_THREAD != 0 {
+        let [allow, local, pcap, device, dscp] = texts.map(|text| unsafe { string(text) });
+        if config.flags & !(NFSRDMA_HOST_NO_THREAD | NFSRDMA_HOST_NO_OFFLOAD) != 0 {
             return Err(Failure::invalid("flags", "it has unknown bits"));
         }
         let limit = nonzero(config.max_results).unwrap_or(u32::MAX);
         let binding = BINDINGS.iter().find(|binding| binding.0 >= limit).unwrap_or(&BINDINGS[32]);
         let mut options = Options::new(binding);
-        options.allow = allow.map(networks).transpose()?;
-        options.bind = local.map(local_address).transpose()?;
+        options.allow_scoped = allow.map(networks).transpose()?.unwrap_or_default();
+        let local = local.map(local_address).transpose()?;
+        options.bind = local.map(|local| local.address);
+        options.zone = local.map_or(0, |local| local.zone);
+        let dscp = dscp.map(|text| text.to_string_lossy().parse()).transpose();
+        options.dscp = dscp.map_err(Error::Invalid)?;
+        options.offload = config.flags & NFSRDMA_HOST_NO_OFFLOAD == 0;
         options.pcap = pcap.map(|path| OsStr::from_bytes(path.to_bytes()).into());
         options.device = device.map(|name| (&*name.to_string_lossy()).into()).unwrap_or_default();
         set_numbers(&config, &mut options)?;
@@ -100,17 +106,14 @@ fn set_numbers(config: &nfsrdma_host_config, options: &mut Options) -> Result {
     Ok(())
 }
 
-fn networks(list: &CStr) -> Result<Vec<IpNet>> {
-    let network = |text: &str| {
-        let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        parsed.map_err(|_| Failure::invalid("allow", format!("{text:?} is no address or network")))
-    };
-    list.to_string_lossy().split(',').map(str::trim).map(network).collect()
+/// There is at least one, so a list never comes to mean that all are allowed.
+fn networks(list: &CStr) -> Result<Vec<ScopedNet>> {
+    let network = |text: &str| text.parse().map_err(|why| Failure::invalid("allow", why));
+    list.to_string_lossy().split(',').map(network).collect()
 }
 
-fn local_address(text: &CStr) -> Result<IpAddr> {
-    let parsed = text.to_string_lossy().parse();
-    parsed.map_err(|_| Failure::invalid("bind", format!("{text:?} is no IP address")))
+fn local_address(text: &CStr) -> Result<Scoped> {
+    text.to_string_lossy().parse().map_err(|why| Failure::invalid("bind", why))
 }
 
 /// The first address of a host.
@@ -125,6 +128,10 @@ pub unsafe fn resolve(host: *const c_char, port: u16) -> Result<SocketAddr> {
     }
     // SAFETY: this function requires `host` to be NUL-terminated, and does not keep it.
     let host = unsafe { string(host) }.unwrap_or_default().to_string_lossy();
+    if host.contains('%') {
+        let address = host.parse().map(|address: Scoped| address.with_port(port));
+        return address.map_err(|why| Failure::of(NFSRDMA_HOST_ERR_ADDRESS, why));
+    }
     let found = (&*host, port).to_socket_addrs().and_then(|mut addresses| {
         addresses.next().ok_or_else(|| std::io::Error::other("it has no address"))
     });

@@ -40,8 +40,9 @@ pub unsafe extern "C" fn nfsrdma_host__set_error(text: *const c_char) {
 }
 
 /// Makes a server, which accepts every allowed client. `host` is a name or a numeric address:
-/// "0.0.0.0" takes every IPv4 address, and "::" those of both families. `port` is the RDMA port,
-/// such as 20049.
+/// "0.0.0.0" takes every IPv4 address, and "::" those of both families. A link-local address needs
+/// its zone, as in "fe80::1%eth0", here and in every other `host`. `port` is the RDMA port, such as
+/// 20049.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nfsrdma_host_listen(
     host: *const c_char,

@@ -61,10 +61,12 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        use nfsrdma_soft::Error::{LinkTooSmall, NoRoute, NotLocal, PortTaken};
+        use nfsrdma_soft::Error::{LinkTooSmall, NoRoute, NoZone, NotLocal, PortTaken};
         let code = match &error {
             Error::Device(PortTaken(_)) => NFSRDMA_HOST_ERR_IN_USE,
-            Error::Device(NotLocal(_) | NoRoute(..) | LinkTooSmall(..)) => NFSRDMA_HOST_ERR_ADDRESS,
+            Error::Device(NotLocal(_) | NoZone(_) | NoRoute(..) | LinkTooSmall(..)) => {
+                NFSRDMA_HOST_ERR_ADDRESS
+            }
             Error::Kernel(KernelError::PortTaken(_)) => NFSRDMA_HOST_ERR_IN_USE,
             Error::Kernel(KernelError::NoSuchDevice(..)) => NFSRDMA_HOST_ERR_INVALID,
             Error::Kernel(KernelError::NotOwned(..) | KernelError::NoAddress(_)) => {

@@ -52,9 +52,9 @@ impl Host {
 
     pub fn connect(server: SocketAddr, mut options: Options) -> Result<(Self, Number)> {
         options.max_connections = 1;
-        let mut host = Self::new(Endpoint::client(server.ip(), &options)?, false);
+        let mut host = Self::new(Endpoint::client_of(server, &options)?, false);
         let id = host.endpoint.connect(server)?;
-        let number = host.add(id, server);
+        let number = host.add(id, host.endpoint.peer(id).unwrap_or(server));
         Ok((host, number))
     }
 

@@ -1,59 +1,64 @@
 //! Addresses as people type them.
 
 use crate::failure::Failure;
-use nfsrdma_rpc::IpNet;
+use nfsrdma_soft::Scoped;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 
-/// `HOST`, `HOST:PORT`, `[IPV6]`, `[IPV6]:PORT` or a bare IPv6 address.
+/// `HOST`, `HOST:PORT`, `[IPV6]`, `[IPV6]:PORT` or a bare IPv6 address. A link-local one has a zone,
+/// as in `fe80::1%eth0`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostPort {
     host: String,
+    /// The host, if it is an address and not a name.
+    address: Option<Scoped>,
     port: Option<u16>,
 }
 
 impl FromStr for HostPort {
-    type Err = &'static str;
+    type Err = String;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.trim();
-        if text.contains('%') {
-            return Err(
-                "addresses with a zone are not supported: use a global or unique local address",
-            );
-        }
-        let (host, port) = match text.strip_prefix('[').map(|rest| rest.split_once(']')) {
-            Some(Some((host, ""))) => (host, None),
-            Some(Some((host, port))) => {
-                (host, Some(port.strip_prefix(':').ok_or("write [ADDRESS]:PORT")?))
-            }
-            Some(None) => return Err("the ] is missing"),
-            None if text.parse::<Ipv6Addr>().is_ok() => (text, None),
-            None if text.matches(':').count() > 1 => {
-                return Err("write an IPv6 address with a port as [ADDRESS]:PORT");
-            }
-            None => text.split_once(':').map_or((text, None), |(host, port)| (host, Some(port))),
-        };
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (host, port) = split_port(text.trim())?;
         if host.is_empty() {
-            return Err("the address is missing; 0.0.0.0 or [::] listens on all");
+            return Err("the address is missing; 0.0.0.0 or [::] listens on all".into());
         }
+        let is_address = host.contains('%') || host.parse::<IpAddr>().is_ok();
+        let address = is_address.then(|| host.parse()).transpose()?;
         let number = |port: &str| {
             port.parse().ok().filter(|port| *port != 0).ok_or("a port is a number from 1 to 65535")
         };
-        Ok(Self { host: host.into(), port: port.map(number).transpose()? })
+        Ok(Self { host: host.into(), address, port: port.map(number).transpose()? })
     }
+}
+
+fn split_port(text: &str) -> Result<(&str, Option<&str>), &'static str> {
+    let (address, zone) = text.split_once('%').unwrap_or((text, ""));
+    Ok(match text.strip_prefix('[').map(|rest| rest.split_once(']')) {
+        Some(Some((host, ""))) => (host, None),
+        Some(Some((host, port))) => {
+            (host, Some(port.strip_prefix(':').ok_or("write [ADDRESS]:PORT")?))
+        }
+        Some(None) => return Err("the ] is missing"),
+        // Linux would take `eth0:7` as a name of `eth0`, so the port would be lost.
+        None if address.parse::<Ipv6Addr>().is_ok() && !zone.contains(':') => (text, None),
+        None if text.matches(':').count() > 1 => {
+            return Err("write an IPv6 address with a port as [ADDRESS]:PORT");
+        }
+        None => text.split_once(':').map_or((text, None), |(host, port)| (host, Some(port))),
+    })
 }
 
 impl HostPort {
     /// Every address of the host. There is at least one.
     pub fn resolve(&self, default_port: u16) -> Result<Vec<SocketAddr>, Failure> {
         let failed = |error| Failure::Resolve(self.host.clone(), error);
-        let found = (self.host.as_str(), self.port.unwrap_or(default_port))
-            .to_socket_addrs()
-            .map_err(failed)?;
-        let found: Vec<_> = found
-            .map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()))
-            .collect();
+        let port = self.port.unwrap_or(default_port);
+        let mut found: Vec<_> = match self.address {
+            Some(address) => vec![address.with_port(port)],
+            None => (self.host.as_str(), port).to_socket_addrs().map_err(failed)?.collect(),
+        };
+        found.iter_mut().for_each(|address| address.set_ip(address.ip().to_canonical()));
         if found.is_empty() {
             Err(failed(std::io::Error::other("it has no address")))
         } else {
@@ -77,16 +82,6 @@ impl HostPort {
     }
 }
 
-/// A network, or one address.
-pub fn network(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    let single = || text.parse::<IpAddr>().ok().map(|address| address.to_canonical().into());
-    text.parse()
-        .ok()
-        .or_else(single)
-        .ok_or("write a network such as 192.0.2.0/24 or 2001:db8::/64, or one address")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -101,6 +96,10 @@ mod tests {
             ("[::]", "[::]:20049"),
             ("[2001:db8::1]:7", "[2001:db8::1]:7"),
             ("::ffff:192.0.2.1", "192.0.2.1:20049"),
+            // Loopback has the index 1 in every network namespace.
+            ("fe80::1%lo", "[fe80::1%1]:20049"),
+            ("[FE80::1%1]", "[fe80::1%1]:20049"),
+            ("[fe80::1%lo]:7", "[fe80::1%1]:7"),
         ] {
             let address = text.parse::<HostPort>().unwrap().resolve_one(20049, None).unwrap();
             assert_eq!(address.to_string(), expected);
@@ -119,11 +118,14 @@ mod tests {
             "[::1",
             "[::1]7",
             "::1:70000",
-            "fe80::1%eth0",
+            "fe80::1%lo:7",
+            "fe80::1%nowhere",
+            "::1%lo",
         ] {
             assert!(text.parse::<HostPort>().is_err(), "{text}");
         }
-        assert_eq!(network("192.0.2.7").unwrap().to_string(), "192.0.2.7/32");
-        assert!(network("192.0.2.0/33").is_err() && network("*").is_err());
+        for text in ["fe80::1", "[fe80::1]:7", "fe80::1%"] {
+            assert!(text.parse::<HostPort>().unwrap_err().contains("needs a zone"), "{text}");
+        }
     }
 }

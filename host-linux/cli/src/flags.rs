@@ -2,7 +2,8 @@
 
 use crate::failure::Failure;
 use clap::Args;
-use nfsrdma_rpc::{Binding, DeviceChoice, IpNet, Mtu, Options};
+use nfsrdma_rpc::{Binding, DeviceChoice, Dscp, IpNet, Mtu, Options, ScopedNet};
+use nfsrdma_soft::Scoped;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::unix::net::UnixStream;
@@ -18,9 +19,17 @@ pub struct Device {
     /// that owns the local address, or else soft]
     #[arg(long, value_name = "soft|NAME")]
     device: Option<DeviceChoice>,
-    /// The local address to connect from [default: what the routing table says]
+    /// The local address to connect from, with %ZONE if it is link-local [default: what the routing
+    /// table says]
     #[arg(long, value_name = "ADDR")]
-    pub bind: Option<IpAddr>,
+    bind: Option<Scoped>,
+    /// Mark the RoCE packets that this end sends: 0 to 63, or a name such as AF31, CS3 or EF
+    /// [default: for a server, what each client asks for]
+    #[arg(long, value_name = "N|NAME")]
+    dscp: Option<Dscp>,
+    /// Turn UDP segmentation and receive offload (GSO and GRO) off; software device only
+    #[arg(long)]
+    no_offload: bool,
     /// The largest path MTU: 256, 512, 1024, 2048 or 4096; software device only [default: what fits the route]
     #[arg(long, value_name = "BYTES", value_parser = path_mtu)]
     path_mtu: Option<Mtu>,
@@ -33,7 +42,10 @@ impl Device {
     pub fn options(&self, binding: &'static dyn Binding) -> Options {
         let mut options = Options::new(binding);
         options.device = self.device.clone().unwrap_or_default();
-        options.bind = self.bind.map(|bind| bind.to_canonical());
+        options.bind = self.bind.map(|bind| bind.address.to_canonical());
+        options.zone = self.bind.map_or(0, |bind| bind.zone);
+        options.dscp = self.dscp;
+        options.offload = !self.no_offload;
         options.mtu = self.path_mtu.unwrap_or(options.mtu);
         options.pcap = self.pcap.clone();
         options
@@ -43,31 +55,37 @@ impl Device {
 #[derive(Args)]
 pub struct Admission {
     /// Accept clients from this network or address; repeatable [default: loopback only]
-    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = crate::address::network)]
-    allow: Vec<IpNet>,
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    allow: Vec<ScopedNet>,
     /// The most clients at once. Each takes up to 12 MiB
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..=65536))]
     max_connections: u32,
 }
 
 /// The networks that `--allow` admits.
-pub fn allowed(named: &[IpNet]) -> Vec<IpNet> {
+pub fn allowed(named: &[ScopedNet]) -> Vec<ScopedNet> {
+    for named in named.iter().filter(|net| net.zone == 0 && Scoped::needs_zone(net.network.addr()))
+    {
+        tracing::warn!(
+            "--allow {named} is link-local and has no zone, so it admits clients on every link: to \
+             admit one link's, add its interface, as in fe80::%eth0/64"
+        );
+    }
     let loopback = [
         IpNet::new_assert(Ipv4Addr::new(127, 0, 0, 0).into(), 8),
         IpAddr::from(Ipv6Addr::LOCALHOST).into(),
     ];
-    if named.is_empty() { loopback.into() } else { named.into() }
+    if named.is_empty() { loopback.map(Into::into).into() } else { named.into() }
 }
 
 impl Admission {
     pub fn apply(&self, options: &mut Options) {
-        options.allow = Some(allowed(&self.allow));
+        options.allow_scoped = allowed(&self.allow);
         options.max_connections = self.max_connections as usize;
     }
 
     pub fn log(&self) {
-        let networks: Vec<_> =
-            self.allow.iter().map(|network| network.trunc().to_string()).collect();
+        let networks: Vec<_> = self.allow.iter().map(ScopedNet::to_string).collect();
         if networks.is_empty() {
             tracing::warn!(
                 "only loopback clients are accepted. The upstream sees this machine's address in place \

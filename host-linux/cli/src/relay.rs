@@ -50,10 +50,12 @@ fn options(device: &Device, admission: &Admission) -> Options {
 impl Gateway {
     pub fn run(self) -> Result<(), Failure> {
         let stop = stop_signal()?;
-        let options = options(&self.device, &self.admission);
+        let mut options = options(&self.device, &self.admission);
         let listen = self.listen.resolve_one(NFS_PORT, None)?;
         let mut upstream = Upstream::new(self.upstream.resolve(TCP_NFS_PORT)?);
+        // A gateway's `--bind` is for TCP, so its zone says nothing about the RDMA side.
         upstream.bind = options.bind;
+        upstream.zone = std::mem::take(&mut options.zone);
         upstream.reserved_port = self.resvport;
         let first = upstream.addresses[0];
         let relay = Relay::gateway(listen, upstream, &options)?;

@@ -33,7 +33,7 @@ impl Client {
     /// Connects to a server's address and connection manager port.
     pub fn connect(server: SocketAddr, options: &Options) -> Result<Self, Error> {
         let options = &Options { max_connections: 1, back_credits: 0, ..options.clone() };
-        let mut endpoint = Endpoint::client(server.ip(), options)?;
+        let mut endpoint = Endpoint::client_of(server, options)?;
         let id = endpoint.connect_and_wait(server)?;
         let xid = RandomState::new().hash_one(server) as u32;
         Ok(Self {

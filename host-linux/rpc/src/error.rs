@@ -3,6 +3,7 @@
 use crate::{CallFailure, KernelError, Refusal, SendError};
 use nfsrdma_core::cm::{End, RejectReason};
 use nfsrdma_core::qp::{Failure, Wait};
+use nfsrdma_soft::Scoped;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -60,7 +61,7 @@ pub enum Error {
     #[error(
         "no answer from {}: check that it is up, that it has an RDMA device on that address, and \
          for RoCE that it speaks version 2 and no firewall blocks UDP port 4791 in either direction",
-        .0.ip()
+        Scoped::from(*.0)
     )]
     NoAnswer(SocketAddr),
     /// The peer rejected the connection. Our own servers say why.

@@ -31,6 +31,7 @@
 
 mod backend;
 mod client;
+mod dscp;
 mod endpoint;
 mod error;
 mod options;
@@ -38,14 +39,17 @@ mod progress;
 mod relay;
 mod server;
 mod throttle;
+mod zone;
 
 pub use backend::ConnectionId;
 pub use client::Client;
+pub use dscp::Dscp;
 pub use endpoint::{Endpoint, EndpointEvent};
 pub use error::{Denial, Error};
 pub use options::{DeviceChoice, Options};
 pub use relay::{Relay, Upstream};
 pub use server::{Call, Server};
+pub use zone::ScopedNet;
 
 pub use ipnet::IpNet;
 pub use nfsrdma_core::Mtu;

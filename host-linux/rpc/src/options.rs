@@ -1,10 +1,11 @@
 //! Settings and limits.
 
-use crate::{Binding, Error, IpNet, Mtu};
+use crate::{Binding, Dscp, Error, IpNet, Mtu, ScopedNet};
 use nfsrdma_core::rpc::{Config, Role};
 use nfsrdma_core::wire::UDP_PORT;
+use nfsrdma_soft::Scoped;
 use nfsrdma_verbs::Machine;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,7 +15,8 @@ use std::time::Duration;
 pub enum DeviceChoice {
     /// The kernel device that owns the local address, or else the software one. A wildcard takes
     /// all kernel devices, if any owns an address. Loopback takes the software device, and so does
-    /// setting [`Options::udp_port`], [`Options::mtu`] or [`Options::pcap`].
+    /// setting [`Options::udp_port`], [`Options::mtu`] or [`Options::pcap`], or turning
+    /// [`Options::offload`] off.
     #[default]
     Auto,
     /// The software device, on a UDP socket.
@@ -83,6 +85,19 @@ pub struct Options {
     pub pcap: Option<PathBuf>,
     /// The RDMA device. A kernel device's limits may lower the credits and the sizes.
     pub device: DeviceChoice,
+    /// The DSCP of the packets that this end sends. By default a server's have the one in each
+    /// client's connection request, and a client's have 0, or on a kernel device its port's default.
+    pub dscp: Option<Dscp>,
+    /// Whether the software device uses UDP GSO and GRO where the kernel has them. The default is on.
+    #[doc(alias("gso", "gro"))]
+    pub offload: bool,
+    /// The interface index for an IPv6 link-local address that has no scope ID of its own:
+    /// [`Self::bind`], and the server's in [`crate::Endpoint::client`]. The default is 0, for none.
+    #[doc(alias("scope_id", "ifindex"))]
+    pub zone: u32,
+    /// For a server: further networks that clients may come from, which can have a zone. If there
+    /// are any, a client has to be in one of them or in [`Self::allow`].
+    pub allow_scoped: Vec<ScopedNet>,
     /// Where kernel devices are looked for.
     pub(crate) machine: Machine,
     /// How long a kernel device's connection may complete no work before it is ended. This is
@@ -108,6 +123,10 @@ impl std::fmt::Debug for Options {
             .field("busy_poll", &self.busy_poll)
             .field("pcap", &self.pcap)
             .field("device", &self.device)
+            .field("dscp", &self.dscp)
+            .field("offload", &self.offload)
+            .field("zone", &self.zone)
+            .field("allow_scoped", &self.allow_scoped)
             .finish_non_exhaustive()
     }
 }
@@ -133,6 +152,10 @@ impl Options {
             busy_poll: Duration::ZERO,
             pcap: None,
             device: DeviceChoice::Auto,
+            dscp: None,
+            offload: true,
+            zone: 0,
+            allow_scoped: Vec::new(),
             machine: Machine::REAL,
             stall_timeout: Duration::from_secs(30),
         }
@@ -144,6 +167,7 @@ impl Options {
             ("udp_port", self.udp_port != UDP_PORT),
             ("mtu", self.mtu != Mtu::M4096),
             ("pcap", self.pcap.is_some()),
+            ("offload", !self.offload),
         ];
         set.into_iter().find_map(|(field, set)| set.then_some(field))
     }
@@ -153,11 +177,13 @@ impl Options {
         self.max_connections as u32 + 16
     }
 
-    pub(crate) fn allows(&self, peer: IpAddr) -> bool {
-        let peer = peer.to_canonical();
-        self.allow
-            .as_ref()
-            .is_none_or(|networks| networks.iter().any(|network| network.contains(&peer)))
+    pub(crate) fn allows(&self, peer: SocketAddr) -> bool {
+        let peer = Scoped::new(peer.ip().to_canonical(), Scoped::from(peer).zone);
+        let in_allow = match &self.allow {
+            Some(networks) => networks.iter().any(|network| network.contains(&peer.address)),
+            None => self.allow_scoped.is_empty(),
+        };
+        in_allow || self.allow_scoped.iter().any(|network| network.contains(peer))
     }
 
     pub(crate) fn engine_config(&self, role: Role) -> Result<Config, Error> {

@@ -90,6 +90,10 @@ impl Adapter {
         self.port(port).is_ok_and(|port| matches!(port.state, IBV_PORT_ACTIVE | PORT_ACTIVE_DEFER))
     }
 
+    pub fn is_infiniband(&self, port: u8) -> Result<bool, Error> {
+        Ok(u32::from(self.port(port)?.link_layer) != IBV_LINK_LAYER_ETHERNET)
+    }
+
     /// The settings that a connection on this port can have.
     pub fn fit(&self, config: &Config, port: u8) -> Result<Config, Error> {
         limits::fit(*config, &self.attributes, &self.port(port)?)

@@ -206,6 +206,17 @@ impl CmId {
         check(unsafe { (self.library.rdma_listen)(self.get(), backlog) }, "listen")
     }
 
+    /// Sets the traffic class of a client's path, which its REQ also asks the server to use. It has
+    /// to come before the route is resolved (Linux: `cma_resolve_iboe_route`).
+    pub fn set_traffic_class(&mut self, mut traffic_class: u8) -> Result<(), Error> {
+        let (level, name) = (RDMA_OPTION_ID as c_int, RDMA_OPTION_ID_TOS as c_int);
+        let value = (&raw mut traffic_class).cast();
+        // SAFETY: `self` owns the CM ID, which is destroyed only on drop. `value` points to the one
+        // byte that this option takes, which outlives the call.
+        let result = unsafe { (self.library.rdma_set_option)(self.get(), level, name, value, 1) };
+        check(result, "set the DSCP")
+    }
+
     /// Starts one attempt. The caller starts another if it times out.
     pub fn resolve_address(&mut self, peer: SocketAddr) -> Result<(), Error> {
         let (peer, limit) = (SockAddr::from(peer), milliseconds(RESOLVE_TIMEOUT));
@@ -233,6 +244,57 @@ impl CmId {
         // SAFETY: `self` owns the CM ID, which is destroyed only on drop. The parameters, and the
         // private data in `params` that they point to, outlive the call.
         check(unsafe { (self.library.rdma_accept)(self.get(), &mut params.raw()) }, "accept")
+    }
+
+    /// Like [`Self::accept`], but the queue pair sends with `traffic_class`.
+    ///
+    /// `rdma_set_option` has no effect here, because a server's path comes from the REQ (Linux:
+    /// `cm_format_paths_from_req`). So this moves the queue pair to RTS itself, and accepts in the
+    /// form for a queue pair that librdmacm does not manage: by its number, on a CM ID without one.
+    pub fn accept_with_traffic_class(
+        &mut self,
+        params: &ConnParams,
+        traffic_class: u8,
+    ) -> Result<(), Error> {
+        for state in [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS] {
+            self.move_queue_pair(state, params, traffic_class)?;
+        }
+        // SAFETY: `self` owns the CM ID, and `&mut self` excludes other access to its fields. Its
+        // queue pair is not null, as `move_queue_pair` has checked, and is put back before anything
+        // can destroy it. The parameters, and the private data in `params`, outlive the call.
+        unsafe {
+            let qp = std::mem::replace(&mut (*self.get()).qp, null_mut());
+            let mut raw = rdma_conn_param { qp_num: (*qp).qp_num, ..params.raw() };
+            let accepted = check((self.library.rdma_accept)(self.get(), &mut raw), "accept");
+            (*self.get()).qp = qp;
+            accepted
+        }
+    }
+
+    /// Moves its queue pair to `state`, with the kernel's attributes for that state. The kernel's
+    /// mask says which of ours apply.
+    fn move_queue_pair(
+        &mut self,
+        state: u32,
+        params: &ConnParams,
+        traffic_class: u8,
+    ) -> Result<(), Error> {
+        let doing = "start a queue pair with the DSCP";
+        let qp = self.fields().qp;
+        let Some(init_qp_attr) = self.library.rdma_init_qp_attr.filter(|_| !qp.is_null()) else {
+            let why = "librdmacm lacks rdma_init_qp_attr, so install a newer rdma-core";
+            return Err(Error::System(doing, std::io::Error::other(why)));
+        };
+        let mut attributes = ibv_qp_attr { qp_state: state, ..Default::default() };
+        let mut mask = 0;
+        // SAFETY: `self` owns the CM ID, and `attributes` and `mask` are writable locals.
+        check(unsafe { init_qp_attr(self.get(), &mut attributes, &mut mask) }, doing)?;
+        attributes.ah_attr.grh.traffic_class = traffic_class;
+        attributes.max_dest_rd_atomic = params.responder_resources;
+        attributes.max_rd_atomic = params.initiator_depth;
+        // SAFETY: `qp` is the CM ID's queue pair, which is not null and is destroyed only when the
+        // connection's queues are dropped. `attributes` outlives the call.
+        check(unsafe { (self.library.ibv_modify_qp)(qp, &mut attributes, mask) }, doing)
     }
 
     /// Sends a REJ. A failure is ignored: either the client has given up, or destroying the CM ID

@@ -2,9 +2,9 @@
 //! librdmacm. The libraries are loaded at run time. Programs use this crate through `nfsrdma-rpc`,
 //! and only [`Error`] is a stable interface.
 //!
-//! A [`Host`] has no thread. Its owner repeats [`Host::drive`], [`Host::next_event`] until it is
-//! empty, and [`Host::wait`]. It uses only what mlx4 has: the classic post and poll calls, one SGE
-//! for each request, and no memory windows.
+//! A [`Host`] has no thread. Its owner repeats [`Host::drive`] and [`Host::next_event`] until that
+//! is empty, and then sleeps on its descriptor for [`Host::timeout`] at most. It uses only what mlx4
+//! has: the classic post and poll calls, one SGE for each request, and no memory windows.
 
 mod adapter;
 mod cm;
@@ -16,6 +16,7 @@ mod machine;
 mod owned;
 mod queues;
 mod token;
+mod zone;
 
 pub use connection::Channel;
 pub use error::Error;

@@ -5,7 +5,7 @@ use libc::sockaddr;
 use nfsrdma_abi::*;
 use rustix::process::{Resource, getrlimit};
 use std::ffi::{c_int, c_uint, c_void};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::sync::OnceLock;
 
 /// A machine's RDMA devices, addresses and libraries.
@@ -13,8 +13,8 @@ use std::sync::OnceLock;
 pub struct Machine {
     /// The names of the kernel's RDMA devices.
     pub devices: fn() -> Vec<String>,
-    /// The addresses of its network interfaces, except loopback and link-local IPv6 ones.
-    pub addresses: fn() -> Vec<IpAddr>,
+    /// The addresses of its network interfaces, except loopback. A link-local one has its scope ID.
+    pub addresses: fn() -> Vec<SocketAddr>,
     /// The bytes that this process may lock, if there is a limit.
     pub memlock: fn() -> Option<u64>,
     /// Loads the libraries.
@@ -33,10 +33,15 @@ fn devices() -> Vec<String> {
     names
 }
 
-fn addresses() -> Vec<IpAddr> {
-    let all = if_addrs::get_if_addrs().into_iter().flatten().map(|interface| interface.ip());
-    let scoped = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
-    all.filter(|ip| !ip.is_loopback() && !scoped(ip)).collect()
+fn addresses() -> Vec<SocketAddr> {
+    let with_zone = |interface: if_addrs::Interface| match interface.ip() {
+        IpAddr::V6(ip) if ip.is_unicast_link_local() => {
+            SocketAddrV6::new(ip, 0, 0, interface.index.unwrap_or(0)).into()
+        }
+        ip => SocketAddr::new(ip, 0),
+    };
+    let all = if_addrs::get_if_addrs().into_iter().flatten();
+    all.filter(|interface| !interface.is_loopback()).map(with_zone).collect()
 }
 
 fn memlock() -> Option<u64> {
@@ -61,6 +66,17 @@ impl Contract {
     }
 }
 
+type InitQpAttr = unsafe extern "C" fn(*mut rdma_cm_id, *mut ibv_qp_attr, *mut c_int) -> c_int;
+
+fn load_init_qp_attr() -> Option<InitQpAttr> {
+    // SAFETY: librdmacm's initialisers have no preconditions, and the type is the prototype in
+    // rdma_cma.h. `ManuallyDrop` keeps the library loaded for good, so the pointer stays valid.
+    unsafe {
+        let file = std::mem::ManuallyDrop::new(libloading::Library::new("librdmacm.so.1").ok()?);
+        file.get(b"rdma_init_qp_attr").ok().map(|symbol| *symbol)
+    }
+}
+
 macro_rules! functions {
     ($($file:literal { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* })*) => {
         /// The exported functions that the host calls. Posting and polling go through the table in
@@ -68,6 +84,8 @@ macro_rules! functions {
         #[allow(missing_docs)]
         pub struct Library {
             pub contract: Contract,
+            /// Older versions of librdmacm lack it, and only a server with a DSCP needs it.
+            pub rdma_init_qp_attr: Option<InitQpAttr>,
             $($(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*)*
         }
 
@@ -82,7 +100,8 @@ macro_rules! functions {
                     // SAFETY: each type is the function's prototype in rdma-core's headers.
                     $(let $name = *unsafe { file.get(stringify!($name).as_bytes()) }.map_err(missing)?;)*
                 )*
-                Ok(Self { contract: Contract(()), $($($name,)*)* })
+                let rdma_init_qp_attr = load_init_qp_attr();
+                Ok(Self { contract: Contract(()), rdma_init_qp_attr, $($($name,)*)* })
             }
         }
     };
@@ -100,6 +119,7 @@ functions! {
         ibv_destroy_comp_channel(*mut ibv_comp_channel) -> c_int;
         ibv_create_cq(*mut ibv_context, c_int, *mut c_void, *mut ibv_comp_channel, c_int) -> *mut ibv_cq;
         ibv_destroy_cq(*mut ibv_cq) -> c_int;
+        ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
         ibv_get_cq_event(*mut ibv_comp_channel, *mut *mut ibv_cq, *mut *mut c_void) -> c_int;
         ibv_ack_cq_events(*mut ibv_cq, c_uint);
     }

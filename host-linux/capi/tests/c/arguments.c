@@ -1,6 +1,7 @@
 /* Every bad argument gets its error code and a text, and writes no output. */
 #include "check.h"
 
+#include <stddef.h>
 #include <sys/wait.h>
 
 #define ODD(pointer) ((void *)((char *)(pointer) + 1))
@@ -30,7 +31,7 @@ static void bad_settings_are_named(void)
     FAILS(nfsrdma_host_listen(address, PORT, ODD(CONFIG()), &out), MISALIGNED, "config");
     FAILS(nfsrdma_host_listen(address, 0, NULL, &out), INVALID, "port");
     FAILS(nfsrdma_host_listen("", PORT, NULL, &out), ADDRESS, "host");
-    FAILS(LISTEN(.flags = 2), INVALID, "flags");
+    FAILS(LISTEN(.flags = 4), INVALID, "flags");
     FAILS(LISTEN(.udp_port = 65536), INVALID, "udp_port");
     FAILS(LISTEN(.credits = 1025), INVALID, "credits");
     FAILS(LISTEN(.back_credits = 65537), INVALID, "back_credits");
@@ -42,6 +43,13 @@ static void bad_settings_are_named(void)
     FAILS(LISTEN(.keepalive_ms = UINT32_MAX), INVALID, "keepalive");
     FAILS(LISTEN(.allow = ""), INVALID, "allow");
     FAILS(LISTEN(.allow = "127.0.0.1,127.0.0.0/33"), INVALID, "/33");
+    FAILS(LISTEN(.allow = "fe80::%nowhere/64"), INVALID, "no interface \"nowhere\"");
+    FAILS(LISTEN(.dscp = "64"), INVALID, "dscp");
+    FAILS(LISTEN(.bind = "fe80::1"), INVALID, "needs a zone");
+    FAILS(LISTEN(.device = "no_such_0", .flags = NFSRDMA_HOST_NO_OFFLOAD), INVALID, "offload");
+    FAILS(nfsrdma_host_listen("fe80::1", PORT, NULL, &out), ADDRESS, "needs a zone");
+    FAILS(nfsrdma_host_listen("fe80::1%nowhere", PORT, NULL, &out), ADDRESS, "no interface");
+    FAILS(nfsrdma_host_connect("fe80::1", PORT, NULL, &out, &connection), ADDRESS, "needs a zone");
     FAILS(LISTEN(.pcap = "/dev/null/capture"), SYSTEM, "capture");
     FAILS(LISTEN(.device = "no_such_0"), INVALID, "no RDMA device \"no_such_0\"");
     FAILS(LISTEN(.device = "no_such_0", .mtu = 256), INVALID, "only the software device");
@@ -56,11 +64,16 @@ static void structs_can_grow_but_not_shrink(void)
 {
     nfsrdma_host_endpoint *server, *second;
     struct { nfsrdma_host_config known; uint64_t later; } config = {.later = 1};
-    uint32_t wrong[] = {0, sizeof config.known - 4, sizeof config - 1, UINT32_MAX};
+    uint32_t first_size = offsetof(nfsrdma_host_config, dscp);
+    uint32_t wrong[] = {0, first_size - 4, sizeof config - 1, UINT32_MAX};
     for (int i = 0; i < 4; i++) {
         config.known.size = wrong[i];
         FAILS(nfsrdma_host_listen(address, PORT, &config.known, &server), SIZE, "config");
     }
+    /* A program of the first release has no `dscp`, so whatever lies there is not read. */
+    nfsrdma_host_config first = {.size = first_size, .dscp = "wrong"};
+    OK(nfsrdma_host_listen(address, PORT, &first, &server));
+    OK(nfsrdma_host_close(server));
     config.known.size = sizeof config;
     FAILS(nfsrdma_host_listen(address, PORT, &config.known, &server), UNSUPPORTED, "lacks");
     config.later = 0;

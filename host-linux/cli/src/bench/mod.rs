@@ -12,7 +12,8 @@ use crate::output::Output;
 use crate::ping::Negotiated;
 use clap::Args;
 use client::{Client, Workload};
-use nfsrdma_rpc::{DeviceChoice, Endpoint, Error, IpNet, KernelError, NFS_PORT, Options};
+use nfsrdma_rpc::{DeviceChoice, Endpoint, Error, KernelError, NFS_PORT, Options, ScopedNet};
+use nfsrdma_soft::Scoped;
 use program::{MAX_DATA, Operation, Program};
 use report::{Chunks, RawUdp, Report};
 use std::net::{IpAddr, SocketAddr};
@@ -41,8 +42,8 @@ pub struct Bench {
     #[arg(long, value_name = "ADDR[:PORT]", conflicts_with_all = ["server", "bind", "duration"])]
     listen: Option<HostPort>,
     /// With --listen: accept clients from this network or address; repeatable [default: loopback only]
-    #[arg(long, value_name = "CIDR", requires = "listen", value_delimiter = ',', value_parser = crate::address::network)]
-    allow: Vec<IpNet>,
+    #[arg(long, value_name = "CIDR", requires = "listen", value_delimiter = ',')]
+    allow: Vec<ScopedNet>,
     /// How long each workload runs
     #[arg(long, value_name = "TIME", default_value = "800ms", value_parser = time)]
     duration: Duration,
@@ -60,7 +61,7 @@ impl Bench {
         }
         let report = match (&self.listen, &self.server) {
             (Some(listen), _) => {
-                options.allow = Some(allowed(&self.allow));
+                options.allow_scoped = allowed(&self.allow);
                 let stop = stop_signal()?;
                 let listen = listen.resolve_one(NFS_PORT, None)?;
                 let endpoint = Endpoint::listen_and_accept(listen, &options)?;
@@ -86,7 +87,7 @@ impl Bench {
         options: &Options,
         output: &Output,
     ) -> Result<Report, Failure> {
-        let mut endpoint = Endpoint::client(server.ip(), options)?;
+        let mut endpoint = Endpoint::client_of(server, options)?;
         let id = endpoint.connect_and_wait(server)?;
         let mut client = Client { endpoint, id, xid: 0 };
         let progress = output.progress(WORKLOADS.len() as u64);
@@ -156,7 +157,7 @@ fn listen_locally(own: IpAddr, mut options: Options) -> Result<(Endpoint, Socket
     }
     // A kernel device's ports are shared by the whole machine.
     let first = if options.device == DeviceChoice::Soft { NFS_PORT } else { NFS_PORT + 1000 };
-    let mut address = SocketAddr::new(own, first);
+    let mut address = Scoped::new(own, options.zone).with_port(first);
     loop {
         match Endpoint::listen_and_accept(address, &options) {
             Err(Error::Kernel(KernelError::PortTaken(_))) if address.port() < first + 16 => {

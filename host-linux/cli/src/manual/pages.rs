@@ -36,8 +36,8 @@ pub const PAGES: &[Page] = &[
              where there is one. Its own software device, `soft`, speaks RoCEv2 on a UDP socket, and \
              needs no card, no kernel module and no root.",
             PORTS,
-            "An address is HOST, HOST:PORT or [IPV6]:PORT. A TIME is a number of seconds, or has a \
-             unit, as in 500ms. With `--json`, a failure's `error` is the name beside its exit code.",
+            "An address is HOST, HOST:PORT or [IPV6]:PORT. An IPv6 link-local one needs its zone, as in \
+             fe80::1%eth0. A TIME is a number of seconds, or has a unit, as in 500ms. With `--json`, a failure's `error` is the name beside its exit code.",
         ],
         examples: &["nfsrdma bench", "nfsrdma doctor"],
         exits: &[COMMON, CALLS, &[Exit::DAMAGED], LISTENER, STARTS],
@@ -83,7 +83,11 @@ pub const PAGES: &[Page] = &[
              latency, the credits, the inline sizes, the path MTU and the device. Through a gateway, \
              the answers come from the upstream.",
         ],
-        examples: &["nfsrdma ping 192.0.2.1", "nfsrdma ping 192.0.2.1 --count 1 --json"],
+        examples: &[
+            "nfsrdma ping 192.0.2.1",
+            "nfsrdma ping 192.0.2.1 --count 1 --json",
+            "nfsrdma ping 192.0.2.1 --dscp AF31",
+        ],
         exits: &[COMMON, CALLS],
         ..PLAIN
     },

@@ -1,12 +1,13 @@
 //! The kernel's devices as a backend.
 
 use super::{Backend, Cause, Channel, Engine, Event, Local, Opened, QpStatus, start_engine};
-use crate::{ConnectionId, Denial, Error, KernelError, Options};
+use crate::{ConnectionId, Denial, Dscp, Error, KernelError, Options};
 use nfsrdma_core::rpc::Config;
 use nfsrdma_core::wire::UDP_PORT;
 use nfsrdma_core::{DeviceCounters, qp};
+use nfsrdma_soft::Scoped;
 use nfsrdma_verbs::{self as verbs, Host, Token};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
@@ -31,7 +32,7 @@ impl Kernel {
     /// Opens the device. Unlike an error from [`Self::start`], one from here may let the caller
     /// fall back to the software device.
     pub fn open(
-        address: IpAddr,
+        address: Scoped,
         name: Option<&str>,
         config: &Config,
         options: &Options,
@@ -39,8 +40,10 @@ impl Kernel {
         // One work request can carry a whole message, so allow a further second for each MiB.
         let transfer_time = Duration::from_secs((config.max_message >> 20).into());
         let stall_timeout = options.stall_timeout + transfer_time;
+        let mut host = Host::open(&options.machine, address.with_port(0), name, stall_timeout)?;
+        host.set_traffic_class(options.dscp.map(Dscp::traffic_class));
         Ok(Self {
-            host: Host::open(&options.machine, address, name, stall_timeout)?,
+            host,
             config: *config,
             connect_timeout: options.connect_timeout,
             counters: DeviceCounters::default(),
@@ -61,7 +64,7 @@ impl Kernel {
         }
         Ok(Opened {
             name: self.host.devices().collect::<Vec<_>>().join(","),
-            udp_address: SocketAddr::new(self.host.address(), UDP_PORT),
+            udp_address: local.address.with_port(UDP_PORT),
             backend: Box::new(self),
         })
     }
@@ -87,7 +90,6 @@ impl AsFd for Kernel {
 
 impl Backend for Kernel {
     fn connect(&mut self, server: SocketAddr) -> Result<(ConnectionId, Engine), Error> {
-        let server = SocketAddr::new(server.ip().to_canonical(), server.port());
         let id = id(self.host.connect(server, self.connect_timeout)?);
         self.start_engine(id).map(|engine| (id, engine)).inspect_err(|_| self.close(id))
     }

@@ -13,9 +13,9 @@ use nfsrdma_core::cm::End;
 use nfsrdma_core::rpc::{self, Config, Slot};
 use nfsrdma_core::storage::Allocate;
 use nfsrdma_core::{DeviceCounters, qp};
-use nfsrdma_soft::Heap;
+use nfsrdma_soft::{Heap, Scoped};
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -89,7 +89,7 @@ impl Cause {
             Self::Cm(End::NoAnswer, _) => Error::NoAnswer(peer),
             Self::Cm(End::Rejected(reason), denial) => Error::Rejected(peer, reason, denial),
             Self::Cm(end, _) => Error::Disconnected(peer, end),
-            Self::NotSent(error) => Error::System(format!("send to {}", peer.ip()), error),
+            Self::NotSent(error) => Error::System(format!("send to {}", Scoped::from(peer)), error),
             Self::Qp(failure) => Error::Transport(peer, failure),
             Self::Kernel(error) => Error::KernelTransport(peer, error),
         }
@@ -119,7 +119,7 @@ pub(crate) struct Opened {
 /// Where a backend is opened.
 #[derive(Clone, Copy)]
 pub(crate) struct Local {
-    pub address: IpAddr,
+    pub address: Scoped,
     /// Only the software device needs this.
     pub udp_port: u16,
     /// For a server: the connection manager's port to listen on.
@@ -127,8 +127,7 @@ pub(crate) struct Local {
 }
 
 /// Opens the device that `options` choose for the local address.
-pub(crate) fn open(mut local: Local, config: &Config, options: &Options) -> Result<Opened, Error> {
-    local.address = local.address.to_canonical();
+pub(crate) fn open(local: Local, config: &Config, options: &Options) -> Result<Opened, Error> {
     let kernel = |name| kernel::Kernel::open(local.address, name, config, options);
     match (&options.device, options.soft_only()) {
         (DeviceChoice::Kernel(_), Some(field)) => {
@@ -139,7 +138,7 @@ pub(crate) fn open(mut local: Local, config: &Config, options: &Options) -> Resu
         (DeviceChoice::Auto, Some(field)) => {
             tracing::debug!("using the software device, as {field} is set");
         }
-        (DeviceChoice::Auto, None) if !local.address.is_loopback() => match kernel(None) {
+        (DeviceChoice::Auto, None) if !local.address.address.is_loopback() => match kernel(None) {
             Ok(kernel) => return kernel.start(local, options),
             Err(KernelError::NotOwned(..)) => {}
             Err(

@@ -2,9 +2,11 @@
 
 use super::{Connection, ConnectionId, Endpoint, EndpointEvent, Phase};
 use crate::backend::{Cause, Engine};
+use crate::zone::with_zone;
 use crate::{Denial, Error};
 use nfsrdma_core::Resource;
 use nfsrdma_core::rpc::Role;
+use nfsrdma_soft::Scoped;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Instant;
@@ -24,6 +26,7 @@ impl Endpoint {
         if self.is_full() {
             return Err(nfsrdma_core::Error::Full(Resource::Connection).into());
         }
+        let server = with_zone(server, self.options.zone)?;
         let (id, engine) = self.backend.connect(server)?;
         self.add(id, server, Some(engine));
         Ok(id)
@@ -101,8 +104,7 @@ impl Endpoint {
         peer: SocketAddr,
         device_denial: Option<Denial>,
     ) {
-        let denial =
-            (!self.options.allows(peer.ip())).then_some(Denial::NotAllowed).or(device_denial);
+        let denial = (!self.options.allows(peer)).then_some(Denial::NotAllowed).or(device_denial);
         // A client that disconnects and connects again may be back before the owner has closed its
         // old connection.
         if denial.is_none() && self.is_full() && self.will_have_room() {
@@ -111,7 +113,7 @@ impl Endpoint {
         }
         if let Some(denial) = denial.or(self.is_full().then_some(Denial::Full)) {
             if self.log.allows() {
-                tracing::warn!(client = %peer.ip(), "refused a connection: {denial}");
+                tracing::warn!(client = %Scoped::from(peer), "refused a connection: {denial}");
             }
             self.refuse_request(id, Some(denial));
             return;

@@ -5,10 +5,12 @@ mod drive;
 
 use crate::backend::{self, Backend, Channel, Engine, Local, Opened};
 use crate::throttle::Throttle;
+use crate::zone::with_zone;
 use crate::{ConnectionId, Counters, Error, KernelError, Message, Options, SendError, Terms};
 use nfsrdma_core::rpc::Role;
 use nfsrdma_core::wire::UDP_PORT;
 use nfsrdma_core::{DeviceCounters, qp};
+use nfsrdma_soft::{Scoped, path_to_scoped};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
@@ -98,7 +100,8 @@ impl Endpoint {
     /// A server's endpoint. The port is the connection manager's, such as 20049.
     pub fn listen(address: SocketAddr, options: &Options) -> Result<Self, Error> {
         let listen_port = Some(address.port());
-        let local = Local { address: address.ip(), udp_port: options.udp_port, listen_port };
+        let address = with_zone(address, options.zone)?.into();
+        let local = Local { address, udp_port: options.udp_port, listen_port };
         Self::open(Role::Server, local, options)
     }
 
@@ -116,19 +119,29 @@ impl Endpoint {
     /// A client's endpoint, on the address from which `server` is reached.
     ///
     /// The software device takes UDP port 4791 there, unless the server is on this machine and so
-    /// needs that port.
+    /// needs that port. An IPv6 link-local `server` needs [`Options::zone`].
     pub fn client(server: IpAddr, options: &Options) -> Result<Self, Error> {
         let server = server.to_canonical();
-        let local = nfsrdma_soft::path_to(server, options.bind)?.local;
-        let same_machine =
-            server.is_loopback() || nfsrdma_soft::path_to(server, None)?.local == server;
+        let source = |bind| path_to_scoped(server, bind, options.zone).map(|path| path.local);
+        let address = Scoped::new(source(options.bind)?.to_canonical(), options.zone);
+        let same_machine = server.is_loopback() || source(None)? == server;
         // Only our own servers can answer to another port than 4791.
         let server_is_ours = same_machine || options.udp_port != UDP_PORT;
         let udp_port = if server_is_ours { 0 } else { UDP_PORT };
-        Self::open(Role::Client, Local { address: local, udp_port, listen_port: None }, options)
+        Self::open(Role::Client, Local { address, udp_port, listen_port: None }, options)
     }
 
-    fn open(role: Role, local: Local, options: &Options) -> Result<Self, Error> {
+    /// As [`Self::client`], but the zone may also be the scope ID of `server`.
+    ///
+    /// It is for this project's other crates, and is not part of the stable interface.
+    #[doc(hidden)]
+    pub fn client_of(server: SocketAddr, options: &Options) -> Result<Self, Error> {
+        let server = Scoped::from(with_zone(server, options.zone)?);
+        let zone = if server.zone == 0 { options.zone } else { server.zone };
+        Self::client(server.address, &Options { zone, ..options.clone() })
+    }
+
+    pub(crate) fn open(role: Role, local: Local, options: &Options) -> Result<Self, Error> {
         let Opened { backend, name, udp_address } =
             backend::open(local, &options.engine_config(role)?, options)?;
         tracing::debug!(address = %local.address, device = name, "opened an endpoint");
@@ -232,7 +245,7 @@ impl Endpoint {
         self.engine(id).is_none_or(|engine| engine.is_flushed() || engine.is_lost())
     }
 
-    /// The peer's address and connection manager port.
+    /// The peer's address, with its zone if it is link-local, and its connection manager port.
     pub fn peer(&self, id: ConnectionId) -> Option<SocketAddr> {
         self.connections.get(&id).map(|connection| connection.peer)
     }

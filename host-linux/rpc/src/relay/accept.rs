@@ -77,7 +77,7 @@ impl Relay {
             return;
         };
         let client = request.and_then(|id| self.endpoint.peer(id));
-        let port = client.and_then(|client| self.previous_ports.take(client.ip()));
+        let port = client.and_then(|client| self.previous_ports.take(client.into()));
         match upstream
             .dial(address, port)
             .and_then(|mut stream| Ok((self.register(&mut stream)?, stream)))
@@ -160,7 +160,7 @@ impl Relay {
         client: SocketAddr,
         server: SocketAddr,
     ) -> Result<(), Box<dyn std::error::Error>> {
-        if !self.options.allows(client.ip()) {
+        if !self.options.allows(client) {
             return Err(Denial::NotAllowed.into());
         }
         if self.sessions.len() >= self.options.max_connections {

@@ -9,6 +9,7 @@ pub use upstream::Upstream;
 
 use crate::error::system;
 use crate::throttle::Throttle;
+use crate::zone::with_zone;
 use crate::{ConnectionId, Counters, Endpoint, EndpointEvent, Error, Options};
 use accept::{Dial, Mode};
 use mio::net::TcpListener;
@@ -58,15 +59,17 @@ impl Relay {
     /// A gateway: RDMA clients at `listen` reach a TCP server.
     pub fn gateway(
         listen: SocketAddr,
-        upstream: Upstream,
+        mut upstream: Upstream,
         options: &Options,
     ) -> Result<Self, Error> {
+        upstream.apply_zone()?;
         upstream.check()?;
         Self::new(Endpoint::listen(listen, options)?, Mode::Gateway(upstream), options)
     }
 
     /// A proxy: TCP clients at `listen` reach an RDMA server.
     pub fn proxy(listen: SocketAddr, server: SocketAddr, options: &Options) -> Result<Self, Error> {
+        let listen = with_zone(listen, 0)?;
         let listener = TcpListener::bind(listen).map_err(|error| match error.kind() {
             ErrorKind::AddrNotAvailable => nfsrdma_soft::Error::NotLocal(listen.ip()).into(),
             ErrorKind::AddrInUse => {
@@ -75,7 +78,7 @@ impl Relay {
             _ => system(format!("listen on TCP {listen}"))(error),
         })?;
         Self::new(
-            Endpoint::client(server.ip(), options)?,
+            Endpoint::client_of(server, options)?,
             Mode::Proxy { listener, server, retry: None },
             options,
         )
@@ -217,7 +220,7 @@ impl Relay {
         if let (Some(Session { client, stream, .. }), Mode::Gateway(_)) = (&session, &self.mode)
             && let Ok(local) = stream.local_addr()
         {
-            self.previous_ports.add(client.ip(), local.port());
+            self.previous_ports.add((*client).into(), local.port());
         }
         if let Some(Session { client, .. }) = session
             && self.log.allows()

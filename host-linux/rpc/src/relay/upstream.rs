@@ -2,7 +2,9 @@
 
 use crate::Error;
 use crate::error::system;
+use crate::zone::with_zone;
 use mio::net::TcpStream;
+use nfsrdma_soft::Scoped;
 use socket2::{Domain, Socket, Type};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -23,12 +25,26 @@ pub struct Upstream {
     /// Whether to connect from a privileged port, as `secure` exports demand. Every allowed client
     /// is then trusted as far as this machine's root is.
     pub reserved_port: bool,
+    /// The interface index, if [`Self::bind`] is IPv6 link-local.
+    #[doc(alias("scope_id", "ifindex"))]
+    pub zone: u32,
 }
 
 impl Upstream {
     /// A server at these addresses, reached from any address and port.
     pub fn new(addresses: Vec<SocketAddr>) -> Self {
-        Self { addresses, bind: None, reserved_port: false }
+        Self { addresses, bind: None, reserved_port: false, zone: 0 }
+    }
+
+    /// Checks that every link-local address has a zone, and that they can reach each other.
+    pub(super) fn apply_zone(&mut self) -> Result<(), Error> {
+        if let Some(bind) = self.bind {
+            with_zone((bind, 0).into(), self.zone)?;
+        }
+        for address in self.addresses.iter_mut().filter(|one| Scoped::needs_zone(one.ip())) {
+            *address = with_zone(*address, self.zone)?;
+        }
+        Ok(())
     }
 
     /// Fails at start-up for what would fail every connection: a wrong local address, or a missing
@@ -59,7 +75,8 @@ impl Upstream {
         } else {
             Ipv6Addr::UNSPECIFIED.into()
         };
-        let bind = |port| socket.bind(&SocketAddr::new(self.bind.unwrap_or(any), port).into());
+        let local = Scoped::new(self.bind.unwrap_or(any), self.zone);
+        let bind = |port| socket.bind(&local.with_port(port).into());
         if let Some(port) = port {
             socket.set_reuse_address(true)?;
             bind(port)?;
@@ -107,17 +124,17 @@ impl Upstream {
 /// An NFSv3 or 4.0 server's duplicate reply cache recognises a retransmitted call only from the same
 /// address and port. Otherwise the call is run again, and a REMOVE that succeeded reports ENOENT.
 #[derive(Default)]
-pub(super) struct PreviousPorts(VecDeque<(IpAddr, u16)>);
+pub(super) struct PreviousPorts(VecDeque<(Scoped, u16)>);
 
 impl PreviousPorts {
     const CAPACITY: usize = 1024;
 
-    pub fn add(&mut self, client: IpAddr, port: u16) {
+    pub fn add(&mut self, client: Scoped, port: u16) {
         self.0.truncate(Self::CAPACITY - 1);
         self.0.push_front((client, port));
     }
 
-    pub fn take(&mut self, client: IpAddr) -> Option<u16> {
+    pub fn take(&mut self, client: Scoped) -> Option<u16> {
         let latest = self.0.iter().position(|(previous, _)| *previous == client)?;
         self.0.remove(latest).map(|(_, port)| port)
     }

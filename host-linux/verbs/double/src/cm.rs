@@ -3,7 +3,7 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use crate::state::{EventQueue, Shared, State, enter, fail, free};
-use crate::{ALIAS, current};
+use crate::{ALIAS, LINK_LOCAL, current};
 use libc::{EADDRINUSE, EAGAIN, EINVAL, ENODEV, ETIMEDOUT, sockaddr, sockaddr_storage};
 use nfsrdma_abi::*;
 use nfsrdma_core::cm::{ConnectionEvent, End, Offer, Target};
@@ -12,7 +12,7 @@ use nfsrdma_core::wire::{Route, Service};
 use nfsrdma_core::{Access, Connection, Listener, Mtu, Timeout};
 use socket2::SockAddr;
 use std::ffi::{c_int, c_void};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::ptr::null_mut;
 
 #[derive(Default)]
@@ -23,6 +23,10 @@ pub struct CmId {
     peer: Option<SocketAddr>,
     listener: Option<Listener>,
     connection: Option<Connection>,
+    /// From `RDMA_OPTION_ID_TOS`. As in Linux, only a client's route takes it.
+    tos: u8,
+    /// The traffic class of its resolved route, or of the REQ.
+    traffic_class: u8,
 }
 
 #[derive(Default)]
@@ -44,9 +48,16 @@ unsafe fn read_address(address: *const sockaddr) -> SocketAddr {
         let libc::sockaddr_in { sin_addr, sin_port, .. } = *address.cast();
         (IpAddr::from(sin_addr.s_addr.to_ne_bytes()), u16::from_be(sin_port)).into()
     } else {
-        let libc::sockaddr_in6 { sin6_addr, sin6_port, .. } = *address.cast();
-        (IpAddr::from(sin6_addr.s6_addr), u16::from_be(sin6_port)).into()
+        let libc::sockaddr_in6 { sin6_addr, sin6_port, sin6_scope_id, .. } = *address.cast();
+        SocketAddrV6::new(sin6_addr.s6_addr.into(), u16::from_be(sin6_port), 0, sin6_scope_id)
+            .into()
     }
+}
+
+/// Whether it is the card's link-local address, in the right zone.
+fn is_link_local(mut address: SocketAddr) -> bool {
+    address.set_port(0);
+    address == LINK_LOCAL
 }
 
 unsafe fn storage(address: SocketAddr) -> sockaddr_storage {
@@ -96,17 +107,25 @@ impl State {
                     return self.soft.core_mut().release(connection).unwrap();
                 };
                 let Target { route, port, mtu, .. } = info.target;
-                let (peer, initiator_depth) =
-                    ((route.remote, info.target.source_port).into(), info.peer_responder_resources);
+                let initiator_depth = info.peer_responder_resources;
+                // A connection of the card to itself stands in for one between link-local addresses.
+                // Like Linux, it reports them without their zone.
+                let (local, remote) = if self.connects_link_local {
+                    (LINK_LOCAL.ip(), LINK_LOCAL.ip())
+                } else {
+                    (route.local, route.remote)
+                };
+                let peer = (remote, info.target.source_port).into();
                 let raw = card.make(rdma_cm_id::default());
-                let new = CmId { channel, connection: Some(connection), ..CmId::default() };
+                let mut new = CmId { channel, connection: Some(connection), ..CmId::default() };
+                new.traffic_class = route.traffic_class;
                 self.ids.insert(raw as usize, new);
                 // SAFETY: `raw` was allocated just above. `listener` is a key of `ids`, from which
                 // a CM ID is removed before it is freed.
                 unsafe {
                     (*raw).context = (*(listener as *mut rdma_cm_id)).context;
                     (*raw).route.addr.dst_storage = storage(peer);
-                    self.attach(raw, (route.local, port).into());
+                    self.attach(raw, (local, port).into());
                     Self::set_path(raw, mtu as u8);
                 }
                 let (id, event) = (raw as usize, RDMA_CM_EVENT_CONNECT_REQUEST);
@@ -237,18 +256,25 @@ pub unsafe extern "C" fn rdma_destroy_id(raw: *mut rdma_cm_id) -> c_int {
 }
 
 pub unsafe extern "C" fn rdma_set_option(
-    _: *mut rdma_cm_id,
-    _: c_int,
-    _: c_int,
-    _: *mut c_void,
-    _: usize,
+    raw: *mut rdma_cm_id,
+    level: c_int,
+    name: c_int,
+    value: *mut c_void,
+    len: usize,
 ) -> c_int {
+    let (_, mut state) = enter(raw);
+    match (level as u32, name as u32, len) {
+        (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, 1) => state.id(raw).tos = *value.cast(),
+        (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, 4) => {}
+        _ => return finish(state, None::<()>, EINVAL),
+    }
     0
 }
 
 pub unsafe extern "C" fn rdma_bind_addr(raw: *mut rdma_cm_id, address: *const sockaddr) -> c_int {
     let ((_, mut state), address) = (enter(raw), read_address(address));
-    if !state.removed && [state.soft.address().ip(), ALIAS].contains(&address.ip()) {
+    let is_ours = [state.soft.address().ip(), ALIAS].contains(&address.ip());
+    if !state.removed && (is_ours || is_link_local(address)) {
         state.attach(raw, address);
     } else if state.removed || !address.ip().is_unspecified() && !address.ip().is_loopback() {
         return finish(state, None::<()>, ENODEV);
@@ -271,7 +297,11 @@ pub unsafe extern "C" fn rdma_resolve_addr(
     peer: *const sockaddr,
     _: c_int,
 ) -> c_int {
-    let ((_, mut state), peer) = (enter(raw), read_address(peer));
+    let ((_, mut state), mut peer) = (enter(raw), read_address(peer));
+    state.connects_link_local = is_link_local(peer);
+    if state.connects_link_local {
+        peer = (state.soft.address().ip(), peer.port()).into();
+    }
     // The first attempt times out, as the kernel's can. Only loopback addresses resolve, so that no
     // packet leaves the machine.
     let (event, status) = match (state.id(raw).peer.replace(peer), peer.ip().is_loopback()) {
@@ -286,6 +316,7 @@ pub unsafe extern "C" fn rdma_resolve_addr(
 pub unsafe extern "C" fn rdma_resolve_route(raw: *mut rdma_cm_id, _: c_int) -> c_int {
     let (_, mut state) = enter(raw);
     State::set_path(raw, state.model.port.active_mtu as u8);
+    state.id(raw).traffic_class = state.id(raw).tos;
     state.raise_cm_event(raw as usize, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, &[]);
     0
 }
@@ -312,8 +343,9 @@ pub unsafe extern "C" fn rdma_create_qp(
     let device = state.soft.core_mut();
     let qp = device.create_qp(&config, &mut QpStorage::allocate(&capacity)).unwrap();
     device.modify_qp(qp, &Attributes::init(Access::REMOTE)).unwrap();
-    (*raw).qp =
-        card.make(ibv_qp { context: (*raw).verbs, pd, send_cq, recv_cq, ..Default::default() });
+    let qp_num = qp.number().value();
+    let context = (*raw).verbs;
+    (*raw).qp = card.make(ibv_qp { context, pd, send_cq, recv_cq, qp_num, ..Default::default() });
     state.qps.insert((*raw).qp as usize, qp);
     0
 }
@@ -322,7 +354,21 @@ pub unsafe extern "C" fn rdma_destroy_qp(raw: *mut rdma_cm_id) {
     let ((_, mut state), object) = (enter(raw), std::mem::replace(&mut (*raw).qp, null_mut()));
     let qp = state.qps.remove(&(object as usize)).unwrap();
     state.soft.core_mut().destroy_qp(qp).unwrap();
+    state.traffic_classes.remove(&(object as usize));
     free(object);
+}
+
+/// It gives only what the stand-in uses: the state, and the path's traffic class.
+pub unsafe extern "C" fn rdma_init_qp_attr(
+    raw: *mut rdma_cm_id,
+    attributes: *mut ibv_qp_attr,
+    mask: *mut c_int,
+) -> c_int {
+    let (_, mut state) = enter(raw);
+    (*attributes).ah_attr.grh.traffic_class = state.id(raw).traffic_class;
+    let path = if (*attributes).qp_state == IBV_QPS_RTR { IBV_QP_AV } else { 0 };
+    *mask = (IBV_QP_STATE | path) as c_int;
+    0
 }
 
 pub unsafe extern "C" fn rdma_connect(raw: *mut rdma_cm_id, param: *mut rdma_conn_param) -> c_int {
@@ -331,6 +377,7 @@ pub unsafe extern "C" fn rdma_connect(raw: *mut rdma_cm_id, param: *mut rdma_con
     let mtu = Mtu::from_code((*(*raw).route.path_rec).mtu).unwrap();
     let mut target =
         Target::new(Route::new(state.soft.address().ip(), peer.ip()), peer.port(), mtu);
+    target.route.traffic_class = state.id(raw).traffic_class;
     target.retry_count = (*param).retry_count;
     target.ack_timeout = Timeout::new(17).unwrap();
     let offer = state.offer(param);
@@ -341,8 +388,17 @@ pub unsafe extern "C" fn rdma_connect(raw: *mut rdma_cm_id, param: *mut rdma_con
 
 pub unsafe extern "C" fn rdma_accept(raw: *mut rdma_cm_id, param: *mut rdma_conn_param) -> c_int {
     let (_, mut state) = enter(raw);
-    let (request, qp) = (state.id(raw).connection.unwrap(), state.qps[&((*raw).qp as usize)]);
-    let offer = state.offer(param);
+    let request = state.id(raw).connection.unwrap();
+    // librdmacm starts the CM ID's own queue pair, and any other must have been started already.
+    let own = (*raw).qp;
+    let number = if own.is_null() { (*param).qp_num } else { (*own).qp_num };
+    let (&object, &qp) = state.qps.iter().find(|(_, qp)| qp.number().value() == number).unwrap();
+    let is_started = (*(object as *mut ibv_qp)).state == IBV_QPS_RTS;
+    state.require(is_started == own.is_null(), "a queue pair was started twice, or never");
+    let mut offer = state.offer(param);
+    if let Some(offer) = &mut offer {
+        offer.traffic_class = state.traffic_classes.get(&object).copied();
+    }
     let accepted = offer.and_then(|offer| state.soft.core_mut().accept(request, qp, &offer).ok());
     finish(state, accepted, EINVAL)
 }

@@ -19,7 +19,7 @@ use nfsrdma_core::qp::{self, Attributes};
 use nfsrdma_verbs::{Contract, Library, Machine};
 use state::{Shared, State};
 use std::cell::Cell;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::thread::JoinHandle;
@@ -28,11 +28,14 @@ use std::thread::JoinHandle;
 pub const NAME: &str = "mlx4_0";
 /// A second address of the card, which is not a loopback one. No packet uses it.
 pub const ALIAS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 7));
+/// The card's link-local address, on interface 7. No packet uses it either.
+pub const LINK_LOCAL: SocketAddr =
+    SocketAddr::V6(SocketAddrV6::new(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 7), 0, 0, 7));
 
 /// The machine of the card that this thread last plugged in.
 pub const MACHINE: Machine = Machine {
     devices: || Vec::from_iter((!current().lock().removed).then(|| NAME.into())),
-    addresses: || vec![ALIAS],
+    addresses: || vec![LINK_LOCAL, (ALIAS, 0).into()],
     memlock: || Some(current().lock().model.memlock),
     library: || Ok(&LIBRARY),
 };
@@ -53,6 +56,7 @@ static LIBRARY: Library = {
         ibv_destroy_comp_channel,
         ibv_create_cq,
         ibv_destroy_cq,
+        ibv_modify_qp,
         ibv_get_cq_event,
         ibv_ack_cq_events,
         rdma_create_event_channel,
@@ -68,6 +72,7 @@ static LIBRARY: Library = {
         rdma_resolve_route,
         rdma_create_qp,
         rdma_destroy_qp,
+        rdma_init_qp_attr: Some(rdma_init_qp_attr),
         rdma_connect,
         rdma_accept,
         rdma_reject,
@@ -129,6 +134,14 @@ impl Model {
         let mut model = Self::connectx();
         model.device.vendor_part_id = 4099;
         model.device.device_cap_flags |= IBV_DEVICE_MEM_MGT_EXTENSIONS;
+        model
+    }
+
+    /// A ConnectX-3 Pro on Ethernet, which has RoCEv2.
+    pub fn connectx_3_pro() -> Self {
+        let mut model = Self::connectx_3();
+        model.device.vendor_part_id = 4103;
+        model.port.link_layer = IBV_LINK_LAYER_ETHERNET as u8;
         model
     }
 }

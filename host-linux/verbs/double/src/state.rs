@@ -29,6 +29,10 @@ pub struct State {
     pub pds: HashMap<usize, Pd>,
     pub cqs: HashMap<usize, Cq>,
     pub qps: HashMap<usize, Qp>,
+    /// What `ibv_modify_qp` has put in each queue pair's path.
+    pub traffic_classes: HashMap<usize, u8>,
+    /// Whether the latest address to be resolved was the card's own link-local one.
+    pub connects_link_local: bool,
     /// An ID or completion queue for each event that is yet to be acknowledged.
     pub unacknowledged: Vec<usize>,
     /// Failed sends that are held back until after the flushed receives: each one's completion
@@ -118,6 +122,8 @@ impl Shared {
             pds: HashMap::new(),
             cqs: HashMap::new(),
             qps: HashMap::new(),
+            traffic_classes: HashMap::new(),
+            connects_link_local: false,
             unacknowledged: Vec::new(),
             late: Vec::new(),
             pinned: 0,

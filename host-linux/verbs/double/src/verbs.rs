@@ -148,6 +148,23 @@ pub unsafe extern "C" fn ibv_destroy_cq(raw: *mut ibv_cq) -> c_int {
     free(raw)
 }
 
+/// It only records the state and the traffic class. The core's queue pair starts in `rdma_accept`.
+pub unsafe extern "C" fn ibv_modify_qp(
+    raw: *mut ibv_qp,
+    attributes: *mut ibv_qp_attr,
+    mask: c_int,
+) -> c_int {
+    let (_, mut state) = enter(raw);
+    if (*attributes).qp_state != (*raw).state + 1 {
+        return EINVAL;
+    }
+    (*raw).state = (*attributes).qp_state;
+    if mask as u32 & IBV_QP_AV != 0 {
+        state.traffic_classes.insert(raw as usize, (*attributes).ah_attr.grh.traffic_class);
+    }
+    0
+}
+
 pub unsafe extern "C" fn ibv_get_cq_event(
     channel: *mut ibv_comp_channel,
     cq: *mut *mut ibv_cq,

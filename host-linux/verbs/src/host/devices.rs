@@ -4,6 +4,7 @@ use super::{CM_TOKEN, Host, Token};
 use crate::adapter::Adapter;
 use crate::cm::{CmId, EventChannel};
 use crate::error::system;
+use crate::zone::is_link_local;
 use crate::{Error, Machine};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -18,7 +19,7 @@ impl Host {
     /// `patience`, because a device may retry for ever.
     pub fn open(
         machine: &Machine,
-        address: IpAddr,
+        address: SocketAddr,
         name: Option<&str>,
         patience: Duration,
     ) -> Result<Self, Error> {
@@ -27,7 +28,7 @@ impl Host {
             (Some(name), known) if !known.iter().any(|known| known == name) => {
                 return Err(Error::NoSuchDevice(name.into(), known));
             }
-            (None, known) if known.is_empty() => return Err(Error::NotOwned(address, None)),
+            (None, known) if known.is_empty() => return Err(Error::NotOwned(address.ip(), None)),
             _ => {}
         }
         let mut host = Self {
@@ -38,6 +39,7 @@ impl Host {
             epoll: epoll::create(CreateFlags::CLOEXEC).map_err(system("set up polling"))?,
             machine: *machine,
             address,
+            traffic_class: None,
             only: name.map(Into::into),
             patience,
             last_token: CM_TOKEN.0,
@@ -49,18 +51,19 @@ impl Host {
             unread: false,
         };
         host.add_to_epoll(&host.cm, CM_TOKEN)?;
-        if address.is_unspecified() {
+        if address.ip().is_unspecified() {
             host.attach_all()?;
         } else {
-            host.attach_usable(SocketAddr::new(address, 0))?;
+            host.attach_usable(address)?;
         }
         Ok(host)
     }
 
-    /// An address of the device `name`.
+    /// An address of the device `name` that needs no zone.
     pub fn address_of(machine: &Machine, name: &str) -> Result<IpAddr, Error> {
-        let host = Self::open(machine, Ipv6Addr::UNSPECIFIED.into(), Some(name), Duration::ZERO)?;
-        let address = host.usable().next().map(|adapter| adapter.address);
+        let host =
+            Self::open(machine, (Ipv6Addr::UNSPECIFIED, 0).into(), Some(name), Duration::ZERO)?;
+        let address = host.usable().map(|adapter| adapter.address).find(|ip| !is_link_local(*ip));
         address.ok_or_else(|| Error::NoAddress(name.into()))
     }
 
@@ -70,7 +73,7 @@ impl Host {
     }
 
     pub(super) fn usable(&self) -> impl Iterator<Item = &Adapter> {
-        self.adapters.values().filter(|adapter| self.admit(adapter, self.address).is_ok())
+        self.adapters.values().filter(|adapter| self.admit(adapter, self.address.ip()).is_ok())
     }
 
     pub(super) fn adapter_of(&self, id: &CmId) -> Option<(Token, &Adapter)> {
@@ -97,9 +100,12 @@ impl Host {
         let mut addresses = (self.machine.addresses)();
         let mut failure = None;
         addresses.retain(|address| self.address.is_ipv6() || address.is_ipv4());
-        addresses.sort_by_key(IpAddr::is_ipv6);
+        // Every interface that is up has a link-local address, so having one does not show that a
+        // device is meant to be used, unless it was named.
+        addresses.retain(|address| self.only.is_some() || !is_link_local(address.ip()));
+        addresses.sort_by_key(|address| (is_link_local(address.ip()), address.is_ipv6()));
         for address in addresses {
-            match self.attach_usable(SocketAddr::new(address, 0)) {
+            match self.attach_usable(address) {
                 Ok(_) | Err(Error::NotOwned(..)) => {}
                 Err(error) => failure = Some(error),
             }
@@ -108,7 +114,7 @@ impl Host {
             (Some(_), ..) => Ok(()),
             (None, Some(failure), _) => Err(failure),
             (None, None, Some(name)) => Err(Error::NoAddress(name.clone())),
-            (None, None, None) => Err(Error::NotOwned(self.address, None)),
+            (None, None, None) => Err(Error::NotOwned(self.address.ip(), None)),
         }
     }
 
@@ -147,7 +153,7 @@ impl Host {
             self.fail(connection, Error::Removed(name.clone()));
         }
         // A wildcard listener keeps listening, also on devices that appear later.
-        let bound_to_it = !self.address.is_unspecified() || self.only.as_ref() == Some(&name);
+        let bound_to_it = !self.address.ip().is_unspecified() || self.only.as_ref() == Some(&name);
         if self.listener.take_if(|_| bound_to_it).is_some() {
             self.gone = Some(name);
         }

@@ -8,8 +8,7 @@ use crate::error::system;
 use nfsrdma_abi::*;
 use nfsrdma_core::WorkKind;
 use nfsrdma_core::cm::{End, RejectReason};
-use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
-use rustix::io::Errno;
+use rustix::event::{Timespec, epoll};
 use std::mem::{MaybeUninit, take};
 use std::time::{Duration, Instant};
 
@@ -62,16 +61,6 @@ impl Host {
         }
         let next = self.next_check.into_iter().chain(self.next_deadline).min();
         next.map(|next| next.saturating_duration_since(Instant::now()))
-    }
-
-    /// Sleeps until something happens or [`Self::timeout`] passes, and for `limit` at most.
-    pub fn wait(&self, limit: Option<Duration>) -> Result<(), Error> {
-        let limit = self.timeout().into_iter().chain(limit).min();
-        let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
-        match poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], limit.as_ref()) {
-            Ok(_) | Err(Errno::INTR) => Ok(()),
-            Err(error) => Err(system("wait for the device")(error)),
-        }
     }
 
     fn take_completion_events(&mut self, adapter: Token) {

@@ -12,7 +12,7 @@ use crate::{Channel, Error, Machine, Token};
 use nfsrdma_core::Mtu;
 use nfsrdma_core::cm::End;
 use std::collections::{BTreeMap, VecDeque};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -46,7 +46,10 @@ pub struct Host {
     cm: EventChannel,
     epoll: OwnedFd,
     machine: Machine,
-    address: IpAddr,
+    /// The local address, with its zone. The port is 0.
+    address: SocketAddr,
+    /// What to mark packets with, in place of the default or the peer's choice.
+    traffic_class: Option<u8>,
     /// The only device to use.
     only: Option<String>,
     /// How long a connection may take to be established, or go without a send completing.
@@ -79,16 +82,6 @@ impl Host {
         self.connections.get(&token).map_or(Stage::Ended, |connection| connection.stage)
     }
 
-    /// Whether a client's connection is still being made, so that nothing can be sent yet.
-    pub fn is_connecting(&self, token: Token) -> bool {
-        self.stage(token) == Stage::Connecting
-    }
-
-    /// Whether a connection is made, and has not ended.
-    pub fn is_established(&self, token: Token) -> bool {
-        self.stage(token) == Stage::Established
-    }
-
     /// Whether a connection has its last event, or is about to.
     pub fn is_ending(&self, token: Token) -> bool {
         self.connections
@@ -112,9 +105,9 @@ impl Host {
         self.connections.get(&token)?.mtu
     }
 
-    /// The local address.
-    pub fn address(&self) -> IpAddr {
-        self.address
+    /// Sets the IPv4 TOS or IPv6 traffic class of the connections that are made from now on.
+    pub fn set_traffic_class(&mut self, traffic_class: Option<u8>) {
+        self.traffic_class = traffic_class;
     }
 
     /// Ends a connection at once, with no event. Its arena stays until [`Self::close`].

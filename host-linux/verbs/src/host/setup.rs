@@ -1,9 +1,11 @@
 //! Listening, connecting and accepting.
 
 use super::{CM_TOKEN, Event, Host, Token};
+use crate::adapter::Adapter;
 use crate::cm::{CmId, ConnParams};
 use crate::connection::{Connection, Stage};
 use crate::queues::{Queues, Registration, map_arena};
+use crate::zone::{in_zone, is_link_local, zone_of};
 use crate::{Error, limits};
 use nfsrdma_core::rpc::{Config, Role};
 use std::io::ErrorKind;
@@ -23,7 +25,11 @@ impl Host {
             Registration::new(adapter, &config, &arena)
                 .map_err(|why| self.explain_memlock(why, &config))?;
         }
-        let address = SocketAddr::new(self.address, port);
+        for adapter in self.usable() {
+            self.check_traffic_class(adapter, adapter.anchor.port())?;
+        }
+        let mut address = self.address;
+        address.set_port(port);
         let listener = self.cm.bind(address, CM_TOKEN);
         let listener = listener.and_then(|mut id| id.listen(backlog).map(|()| id));
         self.listener = Some(listener.map_err(|error| match &error {
@@ -46,14 +52,18 @@ impl Host {
     /// Starts to connect, for `limit` at most. Call [`Self::prepare`] and post the receives before
     /// the next [`Self::drive`].
     pub fn connect(&mut self, server: SocketAddr, limit: Duration) -> Result<Token, Error> {
-        let local = SocketAddr::new(self.address, 0);
+        let local = self.address;
         let token = self.new_token();
         let adapter = self.attach_usable(local)?;
         let mut id = self.cm.bind(local, token)?;
         let device = self.adapters.get(&adapter).filter(|device| device.context() == id.context());
-        let device = device.ok_or_else(|| Error::NotOwned(self.address, self.only.clone()))?;
+        let device = device.ok_or_else(|| Error::NotOwned(local.ip(), self.only.clone()))?;
         if !device.is_up(id.port()) {
             return Err(Error::PortDown(device.name.clone(), id.port()));
+        }
+        self.check_traffic_class(device, id.port())?;
+        if let Some(traffic_class) = self.traffic_class {
+            id.set_traffic_class(traffic_class)?;
         }
         id.resolve_address(server)?;
         self.add(token, Connection::new(id, adapter, Stage::Connecting, server), limit);
@@ -63,13 +73,14 @@ impl Host {
     pub(super) fn on_request(&mut self, mut id: CmId, read_depth: u8, private_data: Vec<u8>) {
         let token = self.new_token();
         id.set_token(token);
+        let zone = self.zone_of_request(&id);
         let known = self.usable_token(&id);
         let adapter = known.or_else(|| {
-            self.attach_usable(id.local()?).ok()?;
+            self.attach_usable(in_zone(id.local()?, zone)).ok()?;
             self.usable_token(&id)
         });
         let Some((adapter, peer)) = adapter.zip(id.peer()) else { return id.reject(&[]) };
-        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let peer = in_zone(peer, zone);
         let mut connection = Connection::new(id, adapter, Stage::Requested, peer);
         connection.params.initiator_depth = read_depth;
         connection.private_data = private_data;
@@ -77,10 +88,31 @@ impl Host {
         self.events.push_back(Event::Request(token, peer));
     }
 
+    /// The index of the interface that a request came through, or 0 if that is not known. The
+    /// kernel takes a request's addresses from the REQ, which has no zone. So it is that of our own
+    /// address, unless several interfaces have that address.
+    fn zone_of_request(&self, id: &CmId) -> u32 {
+        let Some(local) = id.local().filter(|local| is_link_local(local.ip())) else { return 0 };
+        if !self.address.ip().is_unspecified() {
+            return zone_of(self.address);
+        }
+        let mut own = (self.machine.addresses)();
+        own.retain(|own| own.ip() == local.ip());
+        if let [only] = own[..] { zone_of(only) } else { 0 }
+    }
+
+    fn check_traffic_class(&self, adapter: &Adapter, port: u8) -> Result<(), Error> {
+        if self.traffic_class.is_some() && adapter.is_infiniband(port)? {
+            let why = "its port is InfiniBand, whose packets have no DSCP, so leave that unset";
+            return Err(Error::Unsuitable(adapter.name.clone(), why));
+        }
+        Ok(())
+    }
+
     /// The adapter that `id` is on, if that may be used.
     fn usable_token(&self, id: &CmId) -> Option<Token> {
         let (token, adapter) = self.adapter_of(id)?;
-        self.admit(adapter, self.address).ok().map(|()| token)
+        self.admit(adapter, self.address.ip()).ok().map(|()| token)
     }
 
     fn add(&mut self, token: Token, mut connection: Connection, limit: Duration) {
@@ -131,12 +163,13 @@ impl Host {
     pub fn accept(&mut self, token: Token) -> Result<(), Error> {
         let connection = self.connections.get_mut(&token).ok_or_else(not_connected)?;
         let ready = connection.stage == Stage::Requested && connection.queues.is_some();
-        connection
-            .id
-            .as_mut()
-            .filter(|_| ready)
-            .ok_or_else(not_connected)?
-            .accept(&connection.params)?;
+        let id = connection.id.as_mut().filter(|_| ready).ok_or_else(not_connected)?;
+        match self.traffic_class {
+            Some(traffic_class) => {
+                id.accept_with_traffic_class(&connection.params, traffic_class)?
+            }
+            None => id.accept(&connection.params)?,
+        }
         connection.stage = Stage::Accepted;
         Ok(())
     }

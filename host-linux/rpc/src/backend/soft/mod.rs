@@ -3,7 +3,7 @@
 mod resources;
 
 use super::{Backend, Cause, Channel, Engine, Event, Local, Opened, QpStatus, start_engine};
-use crate::{ConnectionId, Denial, Error, Options};
+use crate::{ConnectionId, Denial, Dscp, Error, Options};
 use nfsrdma_core::cm::{ConnectionEvent, End, Info, Offer, State, Target};
 use nfsrdma_core::qp::Failure;
 use nfsrdma_core::rpc::{Config, Role};
@@ -12,7 +12,7 @@ use nfsrdma_core::wire::{Route, Service};
 use nfsrdma_core::{
     Connection, Cq, DeviceCounters, Listener, ObjectCounts, Overflow, Qp, Status, Timeout,
 };
-use nfsrdma_soft::{Heap, SoftDevice};
+use nfsrdma_soft::{Heap, Scoped, SoftDevice, path_to_scoped};
 use resources::{MAX_RD_ATOMIC, Slots};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -61,7 +61,9 @@ fn set_connect_timeout(target: &mut Target, total: Duration) {
 
 pub(super) fn open(local: Local, config: &Config, options: &Options) -> Result<Opened, Error> {
     let connections = options.max_connections;
-    let mut settings = nfsrdma_soft::Options::new(local.address);
+    let mut settings = nfsrdma_soft::Options::new(local.address.address);
+    settings.zone = local.address.zone;
+    settings.offload = options.offload;
     settings.udp_port = local.udp_port;
     settings.pcap = options.pcap.clone();
     settings.busy_poll = options.busy_poll;
@@ -117,7 +119,8 @@ impl Soft {
         let channel = self.slots.channel(device, slot).map(Channel::Soft);
         let started = start_engine(&self.config, channel, peer_data);
         let own_data = self.config.private_data().encode();
-        let offer = offer(self.config.role, &own_data);
+        let mut offer = offer(self.config.role, &own_data);
+        offer.traffic_class = self.options.dscp.map(Dscp::traffic_class);
         let joined = started.and_then(|engine| Ok((join(device, qp, &offer)?, engine)));
         let (handle, engine) = joined.inspect_err(|_| self.slots.remove(device, slot))?;
         let id = ConnectionId(handle.to_bits());
@@ -131,13 +134,14 @@ impl Soft {
         match event {
             ConnectionEvent::Requested(_) => {
                 let Info { target, service, .. } = self.info(id)?;
-                let path = nfsrdma_soft::path_to(target.route.remote, Some(target.route.local));
+                let Route { local, remote, zone, .. } = target.route;
+                let path = path_to_scoped(remote, Some(local), zone);
                 let mtu = path.map_or(self.options.mtu, |path| path.mtu.min(self.options.mtu));
                 let denial = match service {
                     Service::Rc => (mtu < target.mtu).then_some(Denial::Mtu),
                     _ => Some(Denial::NotAllowed),
                 };
-                let peer = SocketAddr::new(target.route.remote, target.source_port);
+                let peer = Scoped::new(remote, zone).with_port(target.source_port);
                 Some(Event::Request(id, peer, denial))
             }
             ConnectionEvent::Established => {
@@ -171,9 +175,12 @@ impl AsFd for Soft {
 
 impl Backend for Soft {
     fn connect(&mut self, server: SocketAddr) -> Result<(ConnectionId, Engine), Error> {
-        let remote = server.ip().to_canonical();
-        let path = nfsrdma_soft::path_to(remote, Some(self.device.address().ip()))?;
-        let mut route = Route::new(path.local, remote);
+        let local = Scoped::from(self.device.address());
+        let remote = Scoped::from(server);
+        let zone = if remote.zone == 0 { local.zone } else { remote.zone };
+        let path = path_to_scoped(remote.address, Some(local.address), zone)?;
+        let mut route = Route::new(path.local, remote.address);
+        route.zone = zone;
         route.remote_port = self.options.udp_port;
         let mut target = Target::new(route, server.port(), path.mtu.min(self.options.mtu));
         set_connect_timeout(&mut target, self.options.connect_timeout);
