@@ -11,6 +11,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub const MAX_IP_HEADERS: usize = 48;
 
 /// The GID of an address: its IPv6 form, which for IPv4 is the mapped one.
+// Only connection set-up calls it, and each inlined copy would cost firmware some flash.
+#[inline(never)]
 pub fn gid(address: IpAddr) -> [u8; 16] {
     match address {
         IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
@@ -180,19 +182,20 @@ impl Envelope {
     /// `buffer` is too small or the addresses are of two families.
     pub fn write(&self, payload_len: usize, buffer: &mut [u8]) -> Option<usize> {
         let mut out = Writer::new(buffer);
-        self.write_headers::<false>(payload_len, &mut out)?;
+        self.write_headers(payload_len, false, &mut out)?;
         Some(out.len())
     }
 
-    /// `MASKED` is for the ICRC, which reads the fields that routers change as all ones.
+    /// `masked` is for the ICRC, which reads the fields that routers change as all ones.
     #[inline]
-    pub(super) fn write_headers<const MASKED: bool>(
+    pub(super) fn write_headers(
         &self,
         payload_len: usize,
+        masked: bool,
         out: &mut Writer<'_>,
     ) -> Option<()> {
         let length = u16::try_from(payload_len.checked_add(UDP_LEN)?).ok()?;
-        let ones = if MASKED { u32::MAX } else { 0 };
+        let ones = if masked { u32::MAX } else { 0 };
         let class_and_flow =
             u32::from(self.traffic_class) << 20 | self.flow_label & FLOW_LABEL_MASK;
         match (self.source, self.destination) {
@@ -209,7 +212,7 @@ impl Envelope {
                     source: source.octets(),
                     destination: destination.octets(),
                 };
-                if !MASKED {
+                if !masked {
                     header.checksum = checksum(header.as_bytes()).into();
                 }
                 out.push(&header)?;

@@ -59,6 +59,7 @@ impl Echo {
     }
 
     /// Handles one event or completion. Returns whether there was any.
+    #[inline(never)]
     pub fn step(&mut self, device: &mut Device, memory: &mut [u8]) -> Result<bool, Error> {
         if let Some(event) = device.poll_event() {
             self.on_event(device, memory, event)?;

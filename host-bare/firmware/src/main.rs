@@ -42,12 +42,16 @@ fn run() -> Result<Infallible, Error> {
     static FRAME: ConstStaticCell<interface::Frame> = ConstStaticCell::new([0; _]);
 
     let mut interface = Interface::new(board::start(), ADDRESS, FRAME.take());
-    let config = DeviceConfig::new(host::seed(), MTU);
+    let mut config = DeviceConfig::new(host::seed(), MTU);
+    // We write the UDP header ourselves, so a queue pair can send from any port from 49,152 on.
+    config.source_ports = 0x4000;
     let device = DEVICE.init_with(|| Device::new(&config, storage::tables()));
     let memory = MEMORY.take().as_mut_slice();
     let mut echo = Echo::new(device)?;
     host::print_line("listening");
 
+    // The loop's three steps are not inlined. In one function they would share one large stack frame,
+    // and Thumb needs longer instructions to reach the far end of such a frame.
     loop {
         let now = Instant::from_nanos(clock::nanos());
         // Take one frame in each iteration, so that a flood cannot starve transmission and the
@@ -61,6 +65,7 @@ fn run() -> Result<Infallible, Error> {
 }
 
 /// Gives the device the next packet, if one has come.
+#[inline(never)]
 fn receive(
     device: &mut Device<Static>,
     memory: &mut [u8],
@@ -78,6 +83,7 @@ fn receive(
 }
 
 /// Runs the device's timers, and sends all that it has to send.
+#[inline(never)]
 fn transmit(
     device: &mut Device<Static>,
     memory: &mut [u8],

@@ -12,7 +12,7 @@ use static_cell::StaticCell;
 macro_rules! lend {
     ($slot:ty; $len:expr) => {{
         static SLOTS: StaticCell<[$slot; $len]> = StaticCell::new();
-        SLOTS.init_with(|| core::array::from_fn(|_| Default::default()))
+        SLOTS.init_with(Default::default)
     }};
 }
 

@@ -32,22 +32,19 @@ impl Prefix {
         // Eight bytes of ones stand for InfiniBand's local route header.
         out.push(&[0xFFu8; 8])?;
         let ident = Ident::Known { ident: 0, dont_fragment: envelope.ident.dont_fragment() };
-        Envelope { ident, ..*envelope }
-            .write_headers::<true>(body_len.checked_add(LEN)?, &mut out)?;
+        Envelope { ident, ..*envelope }.write_headers(
+            body_len.checked_add(LEN)?,
+            true,
+            &mut out,
+        )?;
         let len = out.len();
         let crc = crc.update(0, masked.get(..len)?) ^ const { multiply(0xFF, rewind(MASKED)) };
         Some(Self { crc, has_ident: envelope.source.is_ipv4() })
     }
 
-    /// The ICRC of `body`. If the CRC of its payload is given, the payload is not read.
+    /// The value from which the CRC continues over `body`, which starts with a BTH.
     #[inline]
-    pub fn finish(
-        self,
-        crc: &dyn Crc32,
-        ident: u16,
-        body: &[u8],
-        payload: Option<PayloadCrc>,
-    ) -> Option<u32> {
+    fn start(self, ident: u16, body: &[u8]) -> Option<u32> {
         const FACTOR: u32 = advance(IDENT_TO_BTH);
         /// What each identification in a GSO send adds to the CRC.
         static GSO_IDENTS: [u32; 64] = multiples(FACTOR, 8);
@@ -55,7 +52,22 @@ impl Prefix {
         let known = GSO_IDENTS.get(usize::from(ident)).copied();
         let ident = known.unwrap_or_else(|| multiply(ident.swap_bytes().into(), FACTOR));
         let masked = body.first_chunk::<12>()?[MASKED];
-        let start = self.crc ^ ident ^ multiply(masked.into(), const { rewind(MASKED) });
+        Some(self.crc ^ ident ^ multiply(masked.into(), const { rewind(MASKED) }))
+    }
+
+    /// The ICRC of `body`. If the CRC of its payload is given, the payload is not read.
+    ///
+    /// It is always inlined, so that a host that never gives that CRC does not link the tables of
+    /// [`past_payload`].
+    #[inline(always)]
+    pub fn finish(
+        self,
+        crc: &dyn Crc32,
+        ident: u16,
+        body: &[u8],
+        payload: Option<PayloadCrc>,
+    ) -> Option<u32> {
+        let start = self.start(ident, body)?;
         let Some(PayloadCrc { mtu, before, after }) = payload else {
             return Some(crc.update(start, body));
         };
@@ -64,7 +76,7 @@ impl Prefix {
     }
 
     /// Writes the ICRC into the last four bytes of `datagram`.
-    #[inline]
+    #[inline(always)]
     pub fn seal(
         self,
         crc: &dyn Crc32,
@@ -81,7 +93,10 @@ impl Prefix {
 /// The latest prefixes in one direction. ACKs have an entry of their own, as they alternate with
 /// data packets and would otherwise evict theirs.
 #[derive(Clone)]
-pub struct PrefixCache([Option<(Envelope, usize, Prefix)>; 2]);
+pub struct PrefixCache([Entry; 2]);
+
+/// A flow, a body length, and their prefix.
+type Entry = Option<(Envelope, usize, Prefix)>;
 
 impl PrefixCache {
     pub const EMPTY: Self = Self([None; 2]);
@@ -94,8 +109,21 @@ impl PrefixCache {
             Some((known, len, prefix)) if *len == body_len && known.is_same_flow(envelope) => {
                 Some(*prefix)
             }
-            _ => Some(entry.insert((*envelope, body_len, Prefix::new(crc, envelope, body_len)?)).2),
+            _ => Self::refill(entry, crc, envelope, body_len),
         }
+    }
+
+    /// Handles a miss. It is out of line, as [`Self::get`] is inlined in both directions.
+    #[inline(never)]
+    fn refill(
+        entry: &mut Entry,
+        crc: &dyn Crc32,
+        envelope: &Envelope,
+        body_len: usize,
+    ) -> Option<Prefix> {
+        let prefix = Prefix::new(crc, envelope, body_len)?;
+        *entry = Some((*envelope, body_len, prefix));
+        Some(prefix)
     }
 }
 
