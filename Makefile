@@ -8,9 +8,9 @@ CARGO ?= cargo
 absolute = $(if $(word 2,$($1)),$(error $1 cannot have a space),$(abspath $($1)))
 WHERE = $(foreach name,PREFIX LIBDIR UNITDIR SYSCONFDIR DESTDIR,$(name)='$(call absolute,$(name))')
 
-.PHONY: build install install-command uninstall deb test test-long lint api unit verify c firmware \
-  examples released-examples package programs lab crates install-from-git fresh-root soak fuzz mutants \
-  bench endurance
+.PHONY: build install install-command uninstall deb test test-long fetch lint api unit-build release-build \
+  unit verify c c-core c-host firmware examples released-examples package programs network lab-build lab \
+  lab-all crates install-from-git fresh-root soak fuzz mutants bench endurance
 .NOTPARALLEL:
 
 build:
@@ -35,10 +35,19 @@ deb:
 	+packaging/debian/build
 
 # Everything that CI runs. It needs root and Debian 12, and installs what is missing.
-test: lint api unit verify c firmware examples released-examples package programs lab
+#
+# The quoted groups run at the same time, and each keeps mostly to its own folders in target/, which
+# cargo locks. `verify` has the highest priority, because its proofs have time limits. The targets
+# after the -- have tests that depend on timing, so they run alone.
+test:
+	+@tests/run-targets verify fetch 'release-build lab-build firmware c-core' 'lint unit-build api' -- \
+	  unit c-host examples released-examples package programs network lab
 
-# The checks that are too slow for `test`, which it does not repeat. They take hours.
-test-long: crates install-from-git soak fuzz mutants endurance
+# The checks that are too slow for `test`. They take hours.
+test-long: crates install-from-git lab-all soak fuzz mutants endurance
+
+fetch:
+	tests/fetch
 
 lint:
 	tests/need-packages git shellcheck
@@ -56,10 +65,18 @@ api:
 	tests/compat/package --no-verify
 
 # The core's tests run fully optimised too, since that is the code that ships.
+OPTIMISED_TESTS = $(CARGO) test --locked --release -p nfsrdma-core -p nfsrdma-sim --lib --tests
 unit:
 	$(CARGO) test --locked --workspace
-	$(CARGO) test --locked --release -p nfsrdma-core -p nfsrdma-sim --lib --tests
+	$(OPTIMISED_TESTS)
 	verification/bench/instructions
+
+# These two compile ahead what `unit` runs.
+unit-build:
+	$(CARGO) test --locked --workspace --no-run
+
+release-build:
+	$(OPTIMISED_TESTS) --no-run
 
 verify:
 	verification/proofs/run
@@ -67,9 +84,13 @@ verify:
 	verification/loom
 	$(CARGO) test --locked --quiet --workspace --test seeded -- --nocapture
 
-c:
-	host-linux/abi/check
+c: c-core c-host
+
+c-core:
 	$(MAKE) -C ffi-c test
+
+c-host:
+	host-linux/abi/check
 	$(MAKE) -C host-linux/capi test
 	tests/c-abi/check
 	$(CC) -fsyntax-only -Wall -Wextra -Werror -I/usr/include/tirpc verification/bench/*.c
@@ -91,15 +112,25 @@ package:
 programs: build
 	host-linux/preload/tests/run
 
-lab: build
-	$(CARGO) build --locked --release -p nfsrdma-interop
-	tests/need-packages binutils libtirpc-dev perftest pkgconf
+network: build
+	tests/network/run
+
+# Built together with the command, the interop peer gets the same features and shares its crates.
+lab-build:
+	$(CARGO) build --locked --release -p nfsrdma-cli -p nfsrdma-preload -p nfsrdma-interop
+	tests/need-packages binutils libtirpc-dev pkgconf
 	$(MAKE) -C host-linux/capi
 	$(MAKE) -C host-bare/firmware build
+
+# Each scenario on one of its kernels.
+lab: lab-build
 	tests/lab/run $(SCENARIOS)
 
 # The rest take too long for `test`. `test-long` runs them, except for `fresh-root`, which repeats
 # `test`, and `bench`, which only measures.
+
+lab-all: lab-build
+	tests/lab/run --all-kernels $(SCENARIOS)
 
 # The packages of the library crates, each built from its own archive.
 crates:

@@ -37,6 +37,7 @@ jobs:
         with:
           name: logs
           path: |
+            target/test
             target/lab
             target/loom/log
             target/proofs/*/log

@@ -19,7 +19,7 @@ build: images
 
 # All in the release profile, so that the targets share their procedural macros.
 test: build
-	../../tests/need-packages shellcheck
+	../../tests/need-packages git shellcheck
 	shellcheck measure/sizes measure/unused starter/check
 	$(CARGO) fmt --check
 	$(BARE) $(TARGET) clippy --locked --release --bins --examples -- -D warnings
