@@ -72,9 +72,12 @@ pub struct DeviceCounters {
     pub bytes_sent: u64,
     /// UDP payload bytes received.
     pub bytes_received: u64,
-    /// Request packets retransmitted, by all queue pairs.
+    /// Packets retransmitted, both requests and responses to READs and atomics, by all queue pairs.
     #[doc(alias = "retransmits")]
     pub packets_resent: u64,
+    /// Congestion notification packets sent, in answer to ECN marks.
+    #[doc(alias = "CNP")]
+    pub congestion_notices_sent: u64,
     drops: [u64; DropReason::ALL.len()],
 }
 
@@ -107,7 +110,7 @@ pub struct QpCounters {
     pub packets_received: u64,
     /// Packets that it dropped. The device's counters have the reasons.
     pub packets_dropped: u64,
-    /// Request packets retransmitted.
+    /// Packets retransmitted: requests, and responses to READs and atomics.
     #[doc(alias = "retransmits")]
     pub packets_resent: u64,
     /// Duplicate requests from the peer, which were not executed again.

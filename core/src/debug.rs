@@ -21,7 +21,8 @@ macro_rules! debug {
 
 debug!([] DeviceConfig as "DeviceConfig": mtu, udp_port, window_bytes, early_resend, offload);
 debug!([S: Storage] DeviceStorage<S> as "DeviceStorage":
-    pds.len(), keys.len(), cqs.len(), srqs.len(), qps.len(), listeners.len(), connections.len());
+    pds.len(), keys.len(), cqs.len(), srqs.len(), qps.len(), listeners.len(), connections.len(),
+    paths.len());
 debug!([S: Storage] QpStorage<S> as "QpStorage":
     sends.len(), send_sges.len(), inline.len(), receives, replay.len());
 debug!([S: Storage] ReceiveStorage<S> as "ReceiveStorage": slots.len(), sges.len());

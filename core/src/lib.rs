@@ -34,6 +34,7 @@ mod batch;
 mod bytes;
 pub mod cm;
 mod completion;
+mod congestion;
 mod counters;
 mod cq;
 mod debug;

@@ -31,6 +31,11 @@ pub use crate::receive_queue::ReceiveSlot;
 pub trait Storage: 'static {
     /// An owned or lent slice. Its default is the empty one.
     type Slice<T: 'static>: DerefMut<Target = [T]> + Default;
+
+    /// Whether the device has the code by which queue pairs to one peer share a congestion window:
+    /// see [`crate::DeviceStorage::lend_paths`]. Without it each has only its own window, which is
+    /// enough for a few connections, and saves flash.
+    const CONGESTION_CONTROL: bool = true;
 }
 
 /// Storage that can be made on demand.
@@ -39,12 +44,14 @@ pub trait Allocate: Storage {
     fn allocate<T: Default + 'static>(len: usize) -> Self::Slice<T>;
 }
 
-/// Slices that live for ever, such as those in a `static`.
+/// Slices that live for ever, such as those in a `static`. It leaves
+/// [`Storage::CONGESTION_CONTROL`] out. To have it, implement [`Storage`] for a type of your own.
 #[derive(Debug)]
 pub struct Static;
 
 impl Storage for Static {
     type Slice<T: 'static> = &'static mut [T];
+    const CONGESTION_CONTROL: bool = false;
 }
 
 /// The most entries of any table or queue. Slots beyond it go unused.
@@ -70,6 +77,8 @@ pub type CqSlot<S> = Slot<crate::cq::CompletionQueue<S>>;
 pub type SrqSlot<S> = Slot<crate::receive_queue::SharedQueue<S>>;
 /// Room for one queue pair, without its queues.
 pub type QpSlot<S> = Slot<crate::qp::QueuePair<S>>;
+/// Room for one queue pair's part in congestion control, and for the path to one peer.
+pub type PathSlot = Slot<crate::congestion::PathEntry>;
 /// Room for one listener.
 pub type ListenerSlot = Slot<crate::cm::Port>;
 /// Room for one connection.

@@ -57,6 +57,10 @@ impl Instant {
         Self(self.0.saturating_add(nanos))
     }
 
+    pub(crate) const fn before(self, nanos: u64) -> Self {
+        Self::from_nanos(self.as_nanos().saturating_sub(nanos))
+    }
+
     /// The earlier of two deadlines, where `None` is never.
     pub(crate) fn earliest(a: Option<Self>, b: Option<Self>) -> Option<Self> {
         // Not `a.zip(b).map(..).or(a).or(b)`: rustc 1.95 at opt-level 1 makes that `None` whenever

@@ -35,9 +35,10 @@ impl<'a> Batch<'a> {
             return Err(DropReason::BadIcrc);
         }
         let mut batch = Self { header, payload, rest, stride: first.len(), packets: 1 };
-        // Each BECN is a congestion notification of its own, so such packets are taken singly.
+        // Each BECN or ECN mark is a sign of congestion of its own, so such packets are taken singly.
         if header.opcode.position() == Position::Middle
             && !header.becn
+            && !envelope.is_marked()
             && let Some(bth) = first.first_chunk()
         {
             let mut template = HeaderTemplate::new(bth);

@@ -7,7 +7,7 @@ use crate::invariant::{Bounded, Expected};
 use crate::memory::SgeCursor;
 use crate::storage::Storage;
 use crate::wire::icrc::{self, Crc32, PayloadCrc, Prefix};
-use crate::wire::{Envelope, Header, Ident, Position, Route};
+use crate::wire::{Envelope, Header, Ident, Kind, Position, Route};
 use crate::{KeyFault, Memory, Mtu};
 
 /// The packets that [`crate::Device::transmit`] or [`crate::Device::transmit_many`] has written at
@@ -68,6 +68,8 @@ impl<S: Storage> Source<'_, S> {
 pub(crate) struct BatchWriter<'a, 'b, M: ?Sized> {
     pub output: &'a mut Output<'b, M>,
     pub framing: &'a mut Framing,
+    /// The kind of the packets that it has written.
+    pub kind: Option<Kind>,
     /// What is left of the queue pair's scheduling quantum. The first packet may exceed it.
     pub quantum_packets: u32,
     pub quantum_bytes: usize,
@@ -125,6 +127,7 @@ impl<M: Memory + ?Sized> BatchWriter<'_, '_, M> {
             }
         }
         *written = Some(Transmit { len, packets: packets as usize, envelope });
+        self.kind = Some(header.opcode.kind());
         Ok(packets)
     }
 }

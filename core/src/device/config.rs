@@ -31,7 +31,9 @@ pub struct DeviceConfig {
     pub ecn: bool,
     /// The CRC routine.
     pub crc: &'static dyn icrc::Crc32,
-    /// The most bytes that one queue pair has unacknowledged. It also bounds each READ request.
+    /// The most bytes that one queue pair has unacknowledged. It also bounds each READ request. With
+    /// [`DeviceStorage::lend_paths`] it bounds all that is in flight to one peer too, and the
+    /// responses that READs draw in from all peers.
     pub window_bytes: u32,
     /// Whether to send tail loss probes: to retransmit the oldest packet when its ACK is overdue by
     /// the measured round trip, without waiting for the ACK timeout. A probe uses up no retry, and
@@ -81,12 +83,25 @@ pub struct DeviceStorage<S: Storage> {
     pub listeners: S::Slice<ListenerSlot>,
     /// Connections.
     pub connections: S::Slice<ConnectionSlot>,
+    pub(crate) paths: S::Slice<PathSlot>,
 }
 
 impl<S: Storage> Default for DeviceStorage<S> {
     fn default() -> Self {
-        let (pds, keys, cqs, srqs, qps, listeners, connections) = Default::default();
-        Self { pds, keys, cqs, srqs, qps, listeners, connections }
+        let (pds, keys, cqs, srqs, qps, listeners, connections, paths) = Default::default();
+        Self { pds, keys, cqs, srqs, qps, listeners, connections, paths }
+    }
+}
+
+impl<S: Storage> DeviceStorage<S> {
+    /// Turns on congestion control for each path: the RC queue pairs to one peer share a window, and
+    /// the READs from all peers share a budget. Lend as many slots as there are in [`Self::qps`]; the
+    /// queue pairs in further slots have only their own windows. [`Self::allocate`] lends them.
+    ///
+    /// A call does not compile if [`Storage::CONGESTION_CONTROL`] is false.
+    pub fn lend_paths(&mut self, slots: S::Slice<PathSlot>) {
+        const { assert!(S::CONGESTION_CONTROL, "this Storage leaves congestion control out") };
+        self.paths = slots;
     }
 }
 
@@ -101,6 +116,7 @@ impl<S: Allocate> DeviceStorage<S> {
             qps: S::allocate(most.qps),
             listeners: S::allocate(most.listeners),
             connections: S::allocate(most.connections),
+            paths: S::allocate(if S::CONGESTION_CONTROL { most.qps } else { 0 }),
         }
     }
 }

@@ -13,6 +13,7 @@ pub use config::{DeviceConfig, DeviceStorage};
 
 use crate::batch::Framing;
 use crate::cm::{ConnectionEvent, Manager};
+use crate::congestion::Paths;
 use crate::memory::{Domain, Keys};
 use crate::qp::{QpEvent, QueuePair};
 use crate::random::Random;
@@ -46,6 +47,7 @@ pub struct Device<S: Storage> {
     shared: Shared<S>,
     pds: Table<S, Domain>,
     qps: Table<S, QueuePair<S>>,
+    paths: Paths<S>,
     cm: Manager<S>,
     random: Random,
     icrc: Checker,
@@ -55,7 +57,7 @@ pub struct Device<S: Storage> {
 }
 
 snapshot!(Device<S> {
-    state: shared, pds, qps, cm, random, quantum;
+    state: shared, pds, qps, paths, cm, random, quantum;
     unhashed: icrc, framing, management_psn;
 });
 
@@ -117,6 +119,7 @@ impl<S: Storage> Device<S> {
             },
             pds: Table::new(storage.pds),
             qps: Table::new(storage.qps),
+            paths: Paths::new(storage.paths, config.window_bytes),
             cm: Manager::new(storage.listeners, storage.connections, guid),
             random,
             icrc: Checker::new(config.crc),
@@ -128,7 +131,8 @@ impl<S: Storage> Device<S> {
 
     /// When [`Self::transmit`] must next be called, if nothing happens before.
     pub fn deadline(&self) -> Option<Instant> {
-        Instant::earliest(self.qps.next_deadline(), self.cm.connections.next_deadline())
+        let transport = Instant::earliest(self.qps.next_deadline(), self.paths.deadline());
+        Instant::earliest(transport, self.cm.connections.next_deadline())
     }
 
     /// Takes the next event.

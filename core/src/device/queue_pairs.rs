@@ -1,6 +1,7 @@
 //! Making, changing and posting to queue pairs.
 
 use super::Device;
+use crate::congestion::Signals;
 use crate::invariant::Expected;
 use crate::qp::{self, Attachments, Attributes, Common, QpStorage, QueuePair, State, Wait};
 use crate::storage::Storage;
@@ -39,6 +40,7 @@ impl<S: Storage> Device<S> {
     pub fn destroy_qp(&mut self, qp: Qp) -> Result<QpStorage<S>, Error> {
         let index = self.qps.resolve(qp.0)?;
         let mut pair = self.qps.remove(index).ok_or(Error::Stale(Resource::Qp))?;
+        self.paths.leave(index);
         let storage = pair.take_storage(&mut self.shared);
         self.count_attachments(pair.common.attached, RefCount::remove);
         self.abandon(pair.common.connection);
@@ -63,10 +65,14 @@ impl<S: Storage> Device<S> {
         let (index, pair) = self.qps.lookup_mut(qp.0)?;
         let connection = pair.common.connection;
         pair.modify(attributes, &mut self.shared)?;
-        if pair.common.state == State::Reset {
-            self.abandon(connection);
+        let is_reset = pair.common.state == State::Reset;
+        if attributes.route.is_some() {
+            self.paths.leave(index);
         }
         self.after_qp_change(index);
+        if is_reset {
+            self.abandon(connection);
+        }
         Ok(())
     }
 
@@ -99,7 +105,13 @@ impl<S: Storage> Device<S> {
 
     /// A queue pair's state, attributes and counters.
     pub fn qp_info(&self, qp: Qp) -> Result<qp::Info, Error> {
-        Ok(self.qps.lookup(qp.0)?.info())
+        let mut info = self.qps.lookup(qp.0)?.info();
+        if let Some((bytes, mtu)) =
+            self.paths.window(self.qps.resolve(qp.0)?).zip(info.attributes.path_mtu)
+        {
+            info.window = info.window.min(bytes >> mtu.log2()).max(1);
+        }
+        Ok(info)
     }
 
     /// Why a queue pair has failed, if it has.
@@ -109,17 +121,25 @@ impl<S: Storage> Device<S> {
 
     /// What a queue pair is waiting for, or `None` if it has no unfinished work but receives.
     pub fn waiting_for(&self, qp: Qp, now: Instant) -> Result<Option<Wait>, Error> {
-        Ok(self.qps.lookup(qp.0)?.wait(&self.shared, now))
+        let congested_since = self.paths.congested_since(self.qps.resolve(qp.0)?);
+        Ok(self.qps.lookup(qp.0)?.wait(&self.shared, now, congested_since))
     }
 
     /// Follows every change to a queue pair: completes the WQEs that have finished, and updates the
-    /// queue pair's timer and its membership of the device's queues.
+    /// queue pair's path, its timer and its membership of the device's queues.
     pub(super) fn after_qp_change(&mut self, index: Index) {
         // A destroyed queue pair's slot stays in a queue until it reaches the front.
         let Some(pair) = self.qps.get_mut(index) else { return };
         pair.retire_wqes(&mut self.shared);
-        let ready = pair.may_transmit();
-        let deadline = pair.deadline();
+        if self.paths.covers(index) {
+            match pair.report() {
+                Some(report) => self.paths.update(index, self.shared.now, &report),
+                None => self.paths.leave(index),
+            };
+        }
+        pair.common.signals = Signals::empty();
+        let ready = pair.may_transmit(self.paths.allowance(index, pair));
+        let deadline = Instant::earliest(pair.deadline(), self.paths.responses_resume(index));
         let events = pair.common.has_event();
         let waiting_for_cq = pair.common.waiting_for_cq.is_some();
         if ready {
@@ -132,5 +152,8 @@ impl<S: Storage> Device<S> {
             self.qps.enqueue(Queue::Waiting, index);
         }
         self.qps.set_timer(index, deadline);
+        if cfg!(debug_assertions) {
+            self.paths.check_invariants(&self.qps);
+        }
     }
 }

@@ -6,7 +6,7 @@ use crate::batch::{BatchWriter, Framing, Output, Source, Transmit};
 use crate::counters::count;
 use crate::error::require;
 use crate::invariant::{Bounded, Expected};
-use crate::qp::State;
+use crate::qp::{QueuePair, State};
 use crate::storage::Storage;
 use crate::table::{Index, Queue};
 use crate::wire::*;
@@ -64,10 +64,12 @@ impl<S: Storage> Device<S> {
         if self.cm.may_transmit() {
             self.transmit_for_cm(&mut output);
         }
+        self.start_turns();
         while output.written.is_none()
             && let Some(index) = self.qps.front(Queue::Ready)
         {
             self.transmit_for_qp(index, &mut output);
+            self.start_turns();
             self.charge_quantum(index, output.written.as_ref());
         }
         if let Some(Transmit { len, packets, .. }) = output.written {
@@ -86,8 +88,16 @@ impl<S: Storage> Device<S> {
             }
             self.after_qp_change(index);
         }
+        self.paths.run_timers(now);
         self.cm.run_timers(now);
         self.apply_effects();
+    }
+
+    /// Turns start only here, and not as each ACK arrives, so that they are the same whether ACKs and
+    /// READ responses came in a batch or singly.
+    #[inline]
+    fn start_turns(&mut self) {
+        self.paths.start_turns(self.shared.now, &mut self.qps, self.shared.offload);
     }
 
     fn transmit_for_cm<M: Memory + ?Sized>(&mut self, output: &mut Output<'_, M>) {
@@ -127,7 +137,11 @@ impl<S: Storage> Device<S> {
     fn transmit_for_qp<M: Memory + ?Sized>(&mut self, index: Index, output: &mut Output<'_, M>) {
         // A destroyed queue pair's slot stays in the ready queue until it reaches the front.
         if let Some(pair) = self.qps.get_mut(index) {
-            pair.transmit(&mut self.shared, &mut writer(output, &mut self.framing, &self.quantum));
+            let allowance = self.paths.allowance(index, pair);
+            let writer = &mut writer(output, &mut self.framing, &self.quantum);
+            if let Some(packets) = pair.transmit(&mut self.shared, allowance, writer) {
+                self.paths.on_responses_sent(index, self.shared.now, packets);
+            }
             self.after_qp_change(index);
         }
     }
@@ -136,7 +150,9 @@ impl<S: Storage> Device<S> {
     /// or out of the queue when it has nothing more to send.
     fn charge_quantum(&mut self, index: Index, batch: Option<&Transmit>) {
         let pair = self.qps.get_mut(index);
-        let more = batch.is_some() && pair.as_ref().is_some_and(|pair| pair.may_transmit());
+        let may_transmit =
+            |pair: &QueuePair<S>| pair.may_transmit(self.paths.allowance(index, pair));
+        let more = batch.is_some() && pair.as_deref().is_some_and(may_transmit);
         if more && batch.is_some_and(|batch| self.quantum.spend(batch)) {
             return;
         }
@@ -156,5 +172,11 @@ fn writer<'a, 'b, M: ?Sized>(
     framing: &'a mut Framing,
     quantum: &Quantum,
 ) -> BatchWriter<'a, 'b, M> {
-    BatchWriter { output, framing, quantum_packets: quantum.packets, quantum_bytes: quantum.bytes }
+    BatchWriter {
+        output,
+        framing,
+        kind: None,
+        quantum_packets: quantum.packets,
+        quantum_bytes: quantum.bytes,
+    }
 }

@@ -1,6 +1,9 @@
 //! The state that a queue pair's requester and responder share.
 
+use super::notification::Notifier;
 use super::{Failure, QpEvent, State};
+use crate::congestion::Signals;
+use crate::counters::count;
 use crate::cq::Unqueued;
 use crate::memory::Accessor;
 use crate::shared::Shared;
@@ -45,6 +48,9 @@ pub(crate) struct Common {
     /// Which half is asked first for a packet. It alternates with each scheduling quantum, so that
     /// neither starves.
     pub(super) requester_first: bool,
+    /// What its path has yet to be told.
+    pub signals: Signals,
+    pub(super) notifier: Notifier,
     /// A bit for each [`QpEvent`] that is yet to be reported.
     events: u8,
 }
@@ -75,6 +81,8 @@ impl Common {
             waiting_for_cq: None,
             counters: Unhashed::default(),
             requester_first: false,
+            signals: Signals::empty(),
+            notifier: Notifier::default(),
             events: 0,
         }
     }
@@ -88,6 +96,18 @@ impl Common {
         if self.state != State::Error {
             self.state = State::Error;
             self.failure = Some(failure);
+        }
+    }
+
+    pub(super) fn count_resent<S: Storage>(&mut self, shared: &mut Shared<S>, packets: u32) {
+        count(&mut self.counters.packets_resent, packets as usize);
+        count(&mut shared.counters.packets_resent, packets as usize);
+    }
+
+    #[inline]
+    pub(super) fn signal<S: Storage>(&mut self, signals: Signals) {
+        if S::CONGESTION_CONTROL {
+            self.signals |= signals;
         }
     }
 

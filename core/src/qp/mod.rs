@@ -6,6 +6,7 @@ mod attributes;
 mod common;
 mod config;
 mod failure;
+mod notification;
 mod pair;
 pub(crate) mod requester;
 pub(crate) mod responder;
@@ -68,7 +69,7 @@ pub struct Info {
     pub draining: bool,
     /// Why it is in the error state or SQE.
     pub failure: Option<Failure>,
-    /// How many packets it may have unacknowledged.
+    /// How many packets it may have unacknowledged, by its own window and its path's.
     pub window: u32,
     /// Its totals.
     pub counters: QpCounters,

@@ -1,9 +1,11 @@
 //! One queue pair: passes batches to and from its requester and responder.
 
-use super::requester::Requester;
+use super::notification;
+use super::requester::{Requester, Rtt};
 use super::responder::Responder;
 use super::{Common, Failure, Info, QpEvent, QpStorage, State, Wait, WaitingFor};
 use crate::batch::{Batch, BatchWriter};
+use crate::congestion::{Allowance, Next, Report, Signals};
 use crate::counters::{count, tally};
 use crate::shared::Shared;
 use crate::storage::Storage;
@@ -86,12 +88,11 @@ impl<S: Storage> QueuePair<S> {
         batch: &Batch<'_>,
     ) -> Result<u32, DropReason> {
         let result = self.check_sender(envelope, &batch.header).and_then(|()| {
-            let qp = &mut self.common;
             let opcode = batch.header.opcode;
-            if opcode.kind() == Kind::Congestion || batch.header.becn {
-                tally(&mut qp.counters.congestion_notices);
-                self.requester.on_congestion();
+            if opcode.kind() == Kind::Congestion || batch.header.becn || envelope.is_marked() {
+                self.on_congestion(shared.now, envelope, batch);
             }
+            let qp = &mut self.common;
             match opcode.kind() {
                 Kind::Congestion => Ok(1),
                 _ if opcode.is_response() => self.requester.on_response(qp, shared, memory, batch),
@@ -101,6 +102,28 @@ impl<S: Storage> QueuePair<S> {
         count(&mut self.common.counters.packets_received, result.unwrap_or(1) as usize);
         count(&mut self.common.counters.packets_dropped, result.is_err().into());
         result
+    }
+
+    /// The packet is a CNP, or has a BECN or an ECN mark.
+    #[cold]
+    fn on_congestion(&mut self, now: Instant, envelope: &Envelope, batch: &Batch<'_>) {
+        let qp = &mut self.common;
+        let opcode = batch.header.opcode;
+        if opcode.kind() == Kind::Congestion || batch.header.becn {
+            tally(&mut qp.counters.congestion_notices);
+            self.requester.on_congestion(qp);
+            if opcode.kind() != Kind::Congestion || notification::slows_responses(batch.payload) {
+                qp.signal::<S>(Signals::SLOW_RESPONSES);
+            }
+        }
+        // The sender of an ACK or a CNP could not send fewer, and UD has no peer to tell.
+        let can_slow = !matches!(opcode.kind(), Kind::Ack | Kind::Congestion);
+        if envelope.is_marked() && can_slow && qp.service != Service::Ud {
+            qp.notifier.on_mark(now, opcode.is_response());
+            if opcode.is_response() {
+                self.requester.on_congestion(qp);
+            }
+        }
     }
 
     /// Checks that a packet is of this queue pair's type, and from its peer (rxe: `check_type_state`,
@@ -126,29 +149,68 @@ impl<S: Storage> QueuePair<S> {
         Ok(())
     }
 
-    /// Whether [`Self::transmit`] is worth calling.
-    pub(crate) fn may_transmit(&self) -> bool {
-        self.responder.may_transmit() || self.requester.may_transmit(&self.common)
+    /// Whether it is an RC queue pair that can exchange packets, and so takes part in its path's
+    /// congestion control.
+    #[inline]
+    pub(crate) fn is_on_path(&self) -> bool {
+        self.common.service == Service::Rc && self.common.state.serves_requests()
     }
 
-    /// Writes the next batch of the requester or the responder, if either has one.
+    /// Its state for its path, if it [is on one](Self::is_on_path).
+    #[inline]
+    pub(crate) fn report(&self) -> Option<Report<'_>> {
+        let route = self.common.route.as_ref().filter(|_| self.is_on_path())?;
+        Some(self.requester.report(&self.common, route))
+    }
+
+    pub(crate) fn next_request(&self) -> Option<Next> {
+        self.requester.next_request(&self.common)
+    }
+
+    /// See [`Requester::prepare_turn`].
+    pub(crate) fn prepare_turn(
+        &mut self,
+        longest: u32,
+        rtt: Option<Rtt>,
+        offload: bool,
+    ) -> Option<u32> {
+        self.requester.prepare_turn(&self.common, longest, rtt, offload)
+    }
+
+    /// Whether [`Self::transmit`] is worth calling.
+    #[inline]
+    pub(crate) fn may_transmit(&self, allowance: Allowance) -> bool {
+        self.responder.may_transmit() && allowance.responses > 0
+            || self.common.notifier.is_pending()
+            || self.requester.may_transmit(&self.common, allowance)
+    }
+
+    /// Writes a pending CNP, or else the next batch of the requester or the responder, if either has
+    /// one. If the batch is of READ responses, returns their number.
     pub(crate) fn transmit<M: Memory + ?Sized>(
         &mut self,
         shared: &mut Shared<S>,
+        allowance: Allowance,
         writer: &mut BatchWriter<'_, '_, M>,
-    ) {
-        // One GSO send can carry a short SEND and an ACK, if the shorter ACK comes last.
-        let requester_first = self.common.requester_first
-            || self.responder.has_pending_ack() && self.requester.has_lone_send();
+    ) -> Option<u32> {
         let qp = &mut self.common;
+        if notification::transmit::<S, M>(qp, writer).is_some() {
+            count(&mut qp.counters.packets_sent, 1);
+            count(&mut shared.counters.congestion_notices_sent, 1);
+            return None;
+        }
+        // One GSO send can carry a short SEND and an ACK, if the shorter ACK comes last.
+        let requester_first = qp.requester_first
+            || self.responder.has_pending_ack() && self.requester.has_lone_send();
         let packets = [requester_first, !requester_first].into_iter().find_map(|requester| {
             if requester {
-                self.requester.transmit(qp, shared, writer)
+                self.requester.transmit(qp, shared, allowance, writer)
             } else {
-                self.responder.transmit(qp, shared, writer)
+                self.responder.transmit(qp, shared, allowance.responses, writer)
             }
         });
         count(&mut qp.counters.packets_sent, packets.unwrap_or(0) as usize);
+        packets.filter(|_| writer.kind == Some(Kind::ReadResponse))
     }
 
     /// Its scheduling quantum has ended. If it has `more` to send, the other half goes first in the
@@ -205,7 +267,13 @@ impl<S: Storage> QueuePair<S> {
         }
     }
 
-    pub(crate) fn wait(&self, shared: &Shared<S>, now: Instant) -> Option<Wait> {
+    /// `congested_since` is when it began to wait for its turn on a congested path, if it does.
+    pub(crate) fn wait(
+        &self,
+        shared: &Shared<S>,
+        now: Instant,
+        congested_since: Option<Instant>,
+    ) -> Option<Wait> {
         match self.common.waiting_for_cq {
             Some((cq, since)) => Some(Wait {
                 reason: WaitingFor::CqRoom(Cq(shared.cqs.handle(cq))),
@@ -214,7 +282,7 @@ impl<S: Storage> QueuePair<S> {
                 next_retry: None,
                 obstacle: None,
             }),
-            None => self.requester.wait(&self.common, now),
+            None => self.requester.wait(&self.common, now, congested_since),
         }
     }
 

@@ -99,6 +99,19 @@ impl<S: Storage, T: Entry> Table<S, T> {
         Self { slots, len: 0, free, queues: Default::default(), timers: 0 }
     }
 
+    /// A table in which every slot holds a default value. Its objects have no IDs.
+    pub fn filled(slots: S::Slice<Slot<T>>) -> Self
+    where
+        T: Default,
+    {
+        let mut table = Self { slots, len: 0, free: None, queues: Default::default(), timers: 0 };
+        if S::CONGESTION_CONTROL {
+            table.len = capacity(&table.slots);
+            table.slots.fill_with(|| Slot { value: Some(T::default()), ..Slot::default() });
+        }
+        table
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }

@@ -52,6 +52,10 @@ impl<S: Storage, T: Entry> Table<S, T> {
         *self.queues.of(queue) = Some((first, index));
     }
 
+    pub fn is_queued(&self, queue: Queue, index: Index) -> bool {
+        self.slot(index).is_some_and(|slot| slot.links.clone().of(queue).is_some())
+    }
+
     pub fn front(&mut self, queue: Queue) -> Option<Index> {
         self.queues.of(queue).map(|(first, _)| first)
     }

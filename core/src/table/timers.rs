@@ -25,6 +25,10 @@ impl<S: Storage, T: Entry> Table<S, T> {
         self.timer_at(0).map(|timer| timer.deadline)
     }
 
+    pub fn has_timer(&self, owner: Index) -> bool {
+        self.slot(owner).is_some_and(|slot| slot.timer.place.is_some())
+    }
+
     /// Stops one timer that has expired, and returns its owner.
     pub fn expire(&mut self, now: Instant) -> Option<Index> {
         let owner = self.timer_at(0).filter(|timer| timer.deadline <= now)?.owner;

@@ -19,6 +19,7 @@
 #![forbid(unsafe_code)]
 #![deny(missing_debug_implementations)]
 
+mod bottleneck;
 mod end;
 mod link;
 mod network;
@@ -27,6 +28,7 @@ mod offload;
 pub mod ownership;
 mod rpc;
 
+pub use bottleneck::Bottleneck;
 pub use end::{End, Settings};
 pub use link::{Faults, Sent};
 pub use network::{Network, Node, NodeId};

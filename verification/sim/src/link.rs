@@ -1,8 +1,10 @@
 //! The link: what happens to a packet between two devices.
 
+use crate::Bottleneck;
 use nfsrdma_core::Instant;
 use nfsrdma_core::wire::{Envelope, Header, Packet};
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 /// How the link misbehaves. Chances are from 0 to 1, for each packet. The default is a perfect link.
@@ -31,6 +33,8 @@ pub struct Faults {
     pub service_time: Duration,
     /// Drop a packet that finds this many queueing, as a full socket buffer does.
     pub queue: u32,
+    /// A slow link with a queue, which packets pass before the other faults have their turn.
+    pub bottleneck: Option<Bottleneck>,
 }
 
 impl Default for Faults {
@@ -47,6 +51,7 @@ impl Default for Faults {
             mtu: usize::MAX,
             service_time: Duration::ZERO,
             queue: u32::MAX,
+            bottleneck: None,
         }
     }
 }
@@ -85,7 +90,9 @@ pub(crate) struct Link {
     in_flight: BTreeMap<(u64, u64), Sent>,
     serial: u64,
     /// For each receiver, when its queue will be empty.
-    free_at: BTreeMap<std::net::IpAddr, u64>,
+    free_at: BTreeMap<IpAddr, u64>,
+    /// The same for the bottleneck: towards its node, and away from it.
+    bottleneck_free_at: [u64; 2],
 }
 
 impl Link {
@@ -95,6 +102,7 @@ impl Link {
             in_flight: BTreeMap::new(),
             serial: 0,
             free_at: BTreeMap::new(),
+            bottleneck_free_at: [0; 2],
         }
     }
 
@@ -102,9 +110,21 @@ impl Link {
         chance > 0.0 && self.random.f64() < chance
     }
 
-    pub fn carry(&mut self, faults: &Faults, mut packet: Sent) {
+    /// `bottleneck_at` is the address of the bottleneck's node.
+    pub fn carry(&mut self, faults: &Faults, bottleneck_at: Option<IpAddr>, mut packet: Sent) {
+        let mut now = packet.time.as_nanos();
+        let ends = [packet.envelope.destination, packet.envelope.source];
+        if let Some(bottleneck) = &faults.bottleneck
+            && let Some(direction) = ends.iter().position(|end| Some(*end) == bottleneck_at)
+        {
+            let free_at = &mut self.bottleneck_free_at[direction];
+            let Some(passed) = bottleneck.pass(free_at, &mut packet, &mut self.random) else {
+                return;
+            };
+            now = passed;
+        }
         let too_long = packet.bytes.len() + packet.envelope.headers_len() > faults.mtu;
-        let (now, service) = (packet.time.as_nanos(), nanos(faults.service_time));
+        let service = nanos(faults.service_time);
         let free_at = self.free_at.entry(packet.envelope.destination).or_default();
         let queued = free_at.saturating_sub(now).checked_div(service).unwrap_or(0);
         if faults.partitioned || too_long || queued >= faults.queue.into() {

@@ -31,6 +31,8 @@ pub struct Node {
     pub address: IpAddr,
     /// Whether the link has refused it, so that it may have packets left to send.
     pub held_up: bool,
+    /// When it next has something to do, as of its last transmission or arrival.
+    wakes: Option<Instant>,
 }
 
 impl std::fmt::Debug for Node {
@@ -111,6 +113,7 @@ impl Network {
             memory: vec![0; memory],
             address: Ipv4Addr::from_bits(Ipv4Addr::new(192, 0, 2, 1).to_bits() + id as u32).into(),
             held_up: false,
+            wakes: None,
         });
         NodeId(id)
     }
@@ -127,49 +130,58 @@ impl Network {
 
     /// Lets every device send what it has, without moving the clock.
     pub fn transmit(&mut self) {
-        let (mut single, mut many) = ([0; MAX_PACKET], self.batch.map(|len| vec![0; len]));
+        self.transmit_where(|_| true);
+    }
+
+    fn transmit_where(&mut self, wanted: impl Fn(&Node) -> bool) {
+        let mut single = [0; MAX_PACKET];
+        let mut many = self.batch.map(|len| vec![0; len]);
         let buffer = many.as_deref_mut().unwrap_or(&mut single);
-        for node in &mut self.nodes {
-            loop {
-                node.held_up = self.link.chance(self.faults.refuse);
-                let (now, memory) = (self.now, &mut node.memory[..]);
-                let first = node.device.counters().packets_sent;
-                let mut idents = (first..).map(offload::ident);
-                let ident = |_: &_, _| idents.next().unwrap_or(0);
-                let written = match (node.held_up, self.batch) {
-                    (true, _) => break,
-                    (_, None) => node.device.transmit(now, memory, buffer, ident),
-                    (_, Some(_)) => {
-                        node.device.transmit_many(now, &mut CopyWithCrc(memory), buffer, ident)
-                    }
-                };
-                let Some(written) = written.expect("any packet fits") else { break };
-                for (nth, bytes) in (first..).zip(buffer.chunks(written.len).take(written.packets))
-                {
-                    let envelope = match nth == first {
-                        true => written.envelope,
-                        false => offload::with_ident(written.envelope, offload::ident(nth)),
-                    };
-                    let sent = Sent { time: now, envelope, bytes: bytes.to_vec() };
-                    self.log.iter_mut().for_each(|log| log.push(sent.clone()));
-                    if !self.filter.as_mut().is_some_and(|drop| drop(&sent)) {
-                        self.link.carry(&self.faults, sent);
-                    }
-                }
+        for nth in 0..self.nodes.len() {
+            if wanted(&self.nodes[nth]) {
+                while self.transmit_once(nth, buffer) {}
+                let node = &mut self.nodes[nth];
+                let pause = Instant::from_nanos(self.now.as_nanos() + BUSY_PAUSE);
+                node.wakes = if node.held_up { Some(pause) } else { node.device.deadline() };
             }
         }
     }
 
-    /// When the next packet arrives or timer expires, given that the devices have transmitted.
-    fn next_event(&self) -> Option<Instant> {
-        let pause = Instant::from_nanos(self.now.as_nanos() + BUSY_PAUSE);
-        let timers = self
-            .nodes
-            .iter()
-            .filter_map(|node| if node.held_up { Some(pause) } else { node.device.deadline() });
-        timers.chain(self.link.next_arrival()).min()
+    /// Returns whether the node sent anything.
+    fn transmit_once(&mut self, nth: usize, buffer: &mut [u8]) -> bool {
+        let bottleneck_at = self.faults.bottleneck.map(|bottleneck| self[bottleneck.node].address);
+        let node = &mut self.nodes[nth];
+        node.held_up = self.link.chance(self.faults.refuse);
+        let (now, memory) = (self.now, &mut node.memory[..]);
+        let first = node.device.counters().packets_sent;
+        let mut idents = (first..).map(offload::ident);
+        let ident = |_: &_, _| idents.next().unwrap_or(0);
+        let written = match (node.held_up, self.batch) {
+            (true, _) => return false,
+            (_, None) => node.device.transmit(now, memory, buffer, ident),
+            (_, Some(_)) => node.device.transmit_many(now, &mut CopyWithCrc(memory), buffer, ident),
+        };
+        let Some(written) = written.expect("any packet fits") else { return false };
+        for (nth, bytes) in (first..).zip(buffer.chunks(written.len).take(written.packets)) {
+            let envelope = match nth == first {
+                true => written.envelope,
+                false => offload::with_ident(written.envelope, offload::ident(nth)),
+            };
+            let sent = Sent { time: now, envelope, bytes: bytes.to_vec() };
+            self.log.iter_mut().for_each(|log| log.push(sent.clone()));
+            if !self.filter.as_mut().is_some_and(|drop| drop(&sent)) {
+                self.link.carry(&self.faults, bottleneck_at, sent);
+            }
+        }
+        true
     }
 
+    /// When the next packet arrives or timer expires, given that the devices have transmitted.
+    fn next_event(&self) -> Option<Instant> {
+        self.nodes.iter().filter_map(|node| node.wakes).chain(self.link.next_arrival()).min()
+    }
+
+    /// Moves the clock, and delivers what has arrived by then.
     fn advance(&mut self, to: Instant) {
         self.now = self.now.max(to);
         let mut joined: Vec<Sent> = Vec::new();
@@ -187,7 +199,6 @@ impl Network {
             joined.push(sent);
         }
         self.deliver_joined(&joined);
-        self.transmit();
     }
 
     fn deliver_joined(&mut self, packets: &[Sent]) {
@@ -195,6 +206,7 @@ impl Network {
         let bytes = Vec::from_iter(packets.iter().map(|sent| &sent.bytes[..])).concat();
         if let Some(node) = self.nodes.iter_mut().find(|node| node.address == envelope.destination)
         {
+            node.wakes = Some(self.now);
             let memory = &mut node.memory[..];
             node.device.receive_many(self.now, memory, envelope, &bytes, first.len()).ok();
         }
@@ -204,7 +216,10 @@ impl Network {
     /// there is none, so that nothing will ever happen again without the caller.
     pub fn step(&mut self) -> bool {
         self.transmit();
-        self.next_event().map(|next| self.advance(next)).is_some()
+        let Some(next) = self.next_event() else { return false };
+        self.advance(next);
+        self.transmit();
+        true
     }
 
     /// Steps until nothing is left to happen. Panics if that never comes.
@@ -218,14 +233,19 @@ impl Network {
         self.transmit();
         while let Some(next) = self.next_event().filter(|next| *next < end) {
             self.advance(next);
+            // With hundreds of nodes, most have nothing to do.
+            let now = self.now;
+            self.transmit_where(|node| node.wakes.is_some_and(|time| time <= now));
         }
         self.advance(end);
+        self.transmit();
     }
 
     /// Hands a UDP payload, as it is, to the node that it is addressed to.
     pub fn deliver(&mut self, envelope: &Envelope, datagram: &[u8]) -> Result<(), DropReason> {
         let node = self.nodes.iter_mut().find(|node| node.address == envelope.destination);
         node.map_or(Ok(()), |node| {
+            node.wakes = Some(self.now);
             node.device.receive(self.now, &mut node.memory[..], envelope, datagram)
         })
     }

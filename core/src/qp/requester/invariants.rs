@@ -1,6 +1,7 @@
 //! What holds for the requester between any two calls on the device.
 
 use super::{Requester, SendSlot};
+use crate::congestion::Next;
 use crate::invariant::Bounded;
 use crate::qp::{Common, State};
 use crate::storage::Storage;
@@ -14,6 +15,10 @@ impl<S: Storage> Requester<S> {
             u64::from(self.rd_atomic),
             self.rd_atomic_in_flight(),
             "rd_atomic counts the READ and atomic requests in flight"
+        );
+        debug_assert!(
+            !S::CONGESTION_CONTROL || u64::from(self.reading) == self.read_responses_in_flight(),
+            "`reading` counts the READ responses in flight"
         );
         debug_assert!(
             qp.state.sends() || self.finished == self.queue.len(),
@@ -73,9 +78,16 @@ impl<S: Storage> Requester<S> {
                 || paused
                 || in_rnr_wait
                 || self.is_ack_pending()
-                || self.may_transmit(qp),
+                || self.next_request(qp).is_some(),
             "an unfinished WQE can be sent, or waits for an ACK, a timer or the end of SQD"
         );
+    }
+
+    fn read_responses_in_flight(&self) -> u64 {
+        let wqes = (self.finished..=self.cursor).filter_map(|nth| self.queue.get(nth));
+        let in_flight =
+            |wqe: &SendSlot| wqe.end().min(self.next).saturating_sub(wqe.first.max(self.unacked));
+        wqes.filter(|wqe| wqe.next() == Next::Read).map(in_flight).fold(0, u64::plus)
     }
 
     fn rd_atomic_in_flight(&self) -> u64 {

@@ -20,11 +20,14 @@ mod read_parts;
 mod recovery;
 mod responses;
 pub(crate) mod retry;
+mod rtt;
 mod tail_loss_probe;
 mod transmit;
+mod turn;
 mod window;
 
 pub use queue::SendSlot;
+pub(crate) use rtt::Rtt;
 
 use super::attributes::assign;
 use super::{Attributes, Common, Failure, QpEvent, State};
@@ -55,6 +58,8 @@ pub(super) struct Requester<S: Storage> {
     /// The READ and atomic requests among the packets from `unacked` up to `next`.
     rd_atomic: u8,
     max_rd_atomic: u8,
+    /// The READ responses among the same packets. The window keeps it in range.
+    reading: u16,
     recovery: recovery::Recovery,
     retry: retry::Retry,
     window: window::Window,
@@ -70,7 +75,7 @@ pub(super) struct Requester<S: Storage> {
 
 snapshot!(Requester<S> {
     state: queue, finished, cursor, unacked, next, sent, posted, ack_requested, rd_atomic,
-        max_rd_atomic, recovery, retry, window, probe, waiting_since, largest_delivered, draining;
+        max_rd_atomic, reading, recovery, retry, window, probe, waiting_since, largest_delivered, draining;
 });
 
 fn psn(sequence: u64) -> Psn {
@@ -90,6 +95,7 @@ impl<S: Storage> Requester<S> {
             ack_requested: 0,
             rd_atomic: 0,
             max_rd_atomic: 0,
+            reading: 0,
             recovery: Default::default(),
             retry: Default::default(),
             window: Default::default(),
@@ -188,6 +194,7 @@ impl<S: Storage> Requester<S> {
         self.sent = self.posted;
         self.ack_requested = self.posted;
         self.rd_atomic = 0;
+        self.reading = 0;
     }
 
     /// Whether [`Self::retire_wqes`] has anything to do in RTS.

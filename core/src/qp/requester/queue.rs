@@ -35,8 +35,8 @@ impl SendSlot {
     /// The end of the sequence numbers that the packet at `sequence` uses. That is one, except that a
     /// READ request uses those of all its responses (rxe: `update_wqe_psn`), up to the end of its part.
     ///
-    /// The parts are fixed when the READ is posted, so a request that is retransmitted stays within
-    /// the one that the responder has recorded.
+    /// The parts stay the same while any is unanswered, so a request that is retransmitted stays
+    /// within the one that the responder has recorded.
     pub(super) fn packet_end(&self, sequence: u64) -> u64 {
         let last = sequence.minus(self.first) | self.part.mask();
         self.first.plus(last).plus(1).min(self.end())

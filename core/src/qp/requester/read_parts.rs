@@ -26,6 +26,16 @@ impl PartSize {
         Self(packets.checked_ilog2().unwrap_or(0) as u8)
     }
 
+    /// The same, or the largest size of at most `packets`.
+    pub fn within(self, packets: u32) -> Self {
+        Self(self.0.min(packets.checked_ilog2().unwrap_or(0) as u8))
+    }
+
+    /// Whether they differ by enough to be worth a round trip in which the READ asks for nothing.
+    pub fn is_far_from(self, other: Self) -> bool {
+        self.0.abs_diff(other.0) > 1
+    }
+
     /// The number of packets in a part, less one.
     pub fn mask(self) -> u64 {
         !u64::MAX.unbounded_shl(self.0.into())

@@ -1,6 +1,7 @@
 //! Go-back-N retransmission, after a sequence NAK, an ACK timeout or an RNR NAK.
 
 use super::{Requester, psn};
+use crate::congestion::Signals;
 use crate::counters::tally;
 use crate::invariant::Expected;
 use crate::qp::{Common, Failure};
@@ -23,10 +24,11 @@ pub(super) enum Recovery {
 
 impl<S: Storage> Requester<S> {
     /// Starts the ACK timer and the tail loss probe's timer, unless they are running.
-    pub(super) fn start_timers(&mut self, shared: &Shared<S>) {
-        self.retry.start_ack_timer(shared.now);
+    pub(super) fn start_timers(&mut self, qp: &Common, shared: &Shared<S>) {
+        let jitter = self.retry.jitter(qp.handle, self.unacked);
+        self.retry.start_ack_timer(shared.now, jitter);
         if shared.tail_loss_probe && self.retry.deadline().is_some() {
-            self.probe.arm(shared.now, self.window.is_reduced());
+            self.probe.arm(shared.now, self.retry.timeout, jitter, self.window.is_reduced());
         }
     }
 
@@ -41,6 +43,7 @@ impl<S: Storage> Requester<S> {
             self.retry.stop_timer();
         } else {
             tally(&mut qp.counters.timeouts);
+            qp.signal::<S>(Signals::TIMED_OUT);
             self.retry_or_fail(qp);
         }
     }
@@ -51,13 +54,15 @@ impl<S: Storage> Requester<S> {
         }
     }
 
-    pub fn on_congestion(&mut self) {
+    pub fn on_congestion(&mut self, qp: &mut Common) {
+        qp.signal::<S>(Signals::MARKED);
         self.window.on_congestion();
     }
 
     pub(super) fn on_loss(&mut self, qp: &mut Common) {
         if self.recovery == Recovery::None {
             tally(&mut qp.counters.losses);
+            qp.signal::<S>(Signals::LOST);
             self.retry_or_fail(qp);
         }
     }
@@ -96,6 +101,7 @@ impl<S: Storage> Requester<S> {
         self.ack_requested = self.unacked;
         self.cursor = self.finished;
         self.rd_atomic = 0;
+        self.reading = 0;
         self.recovery = recovery;
         self.probe.cancel();
     }

@@ -4,6 +4,7 @@ use super::queue::Data;
 use super::recovery::Recovery;
 use super::{Requester, SendSlot, psn};
 use crate::batch::Batch;
+use crate::congestion::{Next, Signals};
 use crate::invariant::Bounded;
 use crate::qp::{Common, Failure, Violation};
 use crate::shared::Shared;
@@ -24,8 +25,13 @@ impl<S: Storage> Requester<S> {
         if !qp.state.sends() {
             return Err(DropReason::WrongState);
         }
-        let ahead = u64::try_from(header.psn.distance_from(psn(self.unacked)));
-        let sequence = self.unacked.plus(ahead.map_err(|_| DropReason::Stale)?);
+        let Ok(ahead) = u64::try_from(header.psn.distance_from(psn(self.unacked))) else {
+            if self.probe.on_duplicate() {
+                qp.signal::<S>(Signals::RTT_SAMPLED);
+            }
+            return Err(DropReason::Stale);
+        };
+        let sequence = self.unacked.plus(ahead);
         // A response is for a packet that was sent, except that a sequence NAK has the PSN that the
         // responder expects, which may be the first that we have not sent.
         let sequence_nak = header.syndrome == Syndrome::Nak(Nak::Sequence);
@@ -33,7 +39,12 @@ impl<S: Storage> Requester<S> {
             return Err(DropReason::Stale);
         }
 
+        qp.signal::<S>(Signals::ANSWERED);
         let answers_probe = self.probe.ends_at(sequence.plus(1));
+        // The probe repeated all that was in flight, so no later ACK will show whether it was needed.
+        if self.probe.ends_at(self.next) {
+            qp.signal::<S>(Signals::PROBE_ANSWERED);
+        }
         // Every response acknowledges the packets before its own, and a plain ACK its own too. If it
         // passes a READ or atomic whose data never came, it is an implied NAK (rxe: `check_psn`).
         let plain_ack =
@@ -57,6 +68,7 @@ impl<S: Storage> Requester<S> {
         }
         // The responder has acknowledged the probe and nothing after it, so the rest was lost.
         if answers_probe && self.unacked > sequence && self.unacked < self.next {
+            qp.signal::<S>(Signals::LOST);
             self.go_back_n();
         }
         Ok(packets)
@@ -64,7 +76,7 @@ impl<S: Storage> Requester<S> {
 
     /// Acknowledges the packets before `end`. Returns false if it stops at a READ or atomic, which
     /// only its own response can complete.
-    fn acknowledge(&mut self, qp: &Common, shared: &Shared<S>, end: u64) -> bool {
+    fn acknowledge(&mut self, qp: &mut Common, shared: &Shared<S>, end: u64) -> bool {
         while self.unacked < end {
             let Some(&wqe) = self.queue.get(self.finished).filter(|wqe| !wqe.operation.is_local())
             else {
@@ -86,7 +98,7 @@ impl<S: Storage> Requester<S> {
     /// Middle and Last from Soft-RoCE (`duplicate_request`), but First from cards.
     fn store_data<M: Memory + ?Sized>(
         &mut self,
-        qp: &Common,
+        qp: &mut Common,
         shared: &Shared<S>,
         memory: &mut M,
         batch: &Batch<'_>,
@@ -128,7 +140,7 @@ impl<S: Storage> Requester<S> {
     /// The oldest unfinished WQE, which is `wqe`, is done up to packet `end`.
     pub(super) fn on_progress(
         &mut self,
-        qp: &Common,
+        qp: &mut Common,
         shared: &Shared<S>,
         wqe: &SendSlot,
         end: u64,
@@ -136,6 +148,9 @@ impl<S: Storage> Requester<S> {
         let delivered = wqe.packet_bytes(self.unacked, qp.mtu) as u16;
         self.largest_delivered = self.largest_delivered.max(delivered);
         self.window.on_acknowledged(end.minus(self.unacked) as u32);
+        if S::CONGESTION_CONTROL && wqe.next() == Next::Read {
+            self.reading = self.reading.minus(end.min(self.next).minus(self.unacked) as u16);
+        }
         self.unacked = end;
         // The response to an earlier transmission may arrive before the retransmission is sent.
         self.next = self.next.max(end);
@@ -145,9 +160,11 @@ impl<S: Storage> Requester<S> {
         self.recovery = Recovery::None;
         self.waiting_since = shared.now;
         self.retry.reload();
-        self.probe.on_progress(end, shared.now);
+        if self.probe.on_progress(end, shared.now) {
+            qp.signal::<S>(Signals::RTT_SAMPLED);
+        }
         if self.is_ack_pending() {
-            self.start_timers(shared);
+            self.start_timers(qp, shared);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The transport retry count and the RNR retry count, and the timer that they share. rxe keeps them in
 //! `rxe_completer`.
 
-use crate::{Instant, Obstacle, RnrTimer, Timeout};
+use crate::invariant::Bounded;
+use crate::{Instant, Obstacle, Qp, RnrTimer, Timeout};
 
 /// The `rnr_retry` that means no limit. A `retry_count` of 7 means seven retries, although rxe takes
 /// that too as no limit.
@@ -38,10 +39,27 @@ impl Retry {
     }
 
     /// Starts the ACK timer, unless it is running or the queue pair has no timeout.
-    pub fn start_ack_timer(&mut self, now: Instant) {
-        if self.timeout.code() != 0 {
-            self.deadline.get_or_insert(now.after(self.timeout.nanos()));
+    ///
+    /// The first wait is the timeout. Each retry adds half of it, up to three times the timeout, and
+    /// a jitter of up to another half, so that queue pairs which lost packets together do not retry
+    /// together. InfiniBand allows from one to four times the timeout.
+    pub fn start_ack_timer(&mut self, now: Instant, jitter: u8) {
+        if self.timeout.code() == 0 || self.deadline.is_some() {
+            return;
         }
+        let mut wait = self.timeout.nanos();
+        if self.spent > 0 {
+            let halves = u32::from(self.spent.min(4).plus(2));
+            wait = (wait >> 9).times((halves << 8 | u32::from(jitter)).into());
+        }
+        self.deadline = Some(now.after(wait));
+    }
+
+    /// A number that differs between queue pairs, packets and retries, for spreading timers out.
+    pub fn jitter(&self, qp: Qp, sequence: u64) -> u8 {
+        let salt = qp.number().value() ^ (sequence as u32) << 3 ^ u32::from(self.spent);
+        // Fibonacci hashing: the top bits of the product depend on all the bits of the salt.
+        (salt.wrapping_mul(0x9E37_79B1) >> 24) as u8
     }
 
     /// Spends a retry on a lost packet. Returns false if there was none left.

@@ -4,7 +4,7 @@ use super::queue::Data;
 use super::recovery::Recovery;
 use super::{Requester, SendSlot, psn};
 use crate::batch::{BatchWriter, Source};
-use crate::counters::count;
+use crate::congestion::{Allowance, Next};
 use crate::invariant::{Bounded, Expected};
 use crate::qp::{Common, Failure, State, Wait, WaitingFor};
 use crate::shared::Shared;
@@ -14,7 +14,7 @@ use crate::{Access, Instant, KeyFault, Memory, Operation, SendFlags, WorkKind};
 use core::time::Duration;
 
 /// Why the next packet may not be sent yet.
-enum Blocked {
+pub(super) enum Blocked {
     Idle,
     Drain,
     Rnr,
@@ -43,7 +43,7 @@ impl<S: Storage> Requester<S> {
     }
 
     /// The WQE that holds packet `next`, if that packet may be sent now.
-    fn next_wqe(&self, qp: &Common) -> Result<&SendSlot, Blocked> {
+    pub(super) fn next_wqe(&self, qp: &Common) -> Result<&SendSlot, Blocked> {
         let wqe = self.queue.get(self.cursor).filter(|_| qp.state.sends()).ok_or(Blocked::Idle)?;
         let fenced = wqe.flags.contains(SendFlags::FENCE) && self.next == wqe.first;
         if self.retry.in_rnr_wait() {
@@ -67,12 +67,15 @@ impl<S: Storage> Requester<S> {
         }
     }
 
-    pub(super) fn is_ack_pending(&self) -> bool {
+    pub fn is_ack_pending(&self) -> bool {
         self.ack_requested > self.unacked
     }
 
-    pub fn may_transmit(&self, qp: &Common) -> bool {
-        self.probe.is_due() || self.cursor < self.queue.len() && self.next_wqe(qp).is_ok()
+    #[inline]
+    pub fn may_transmit(&self, qp: &Common, allowance: Allowance) -> bool {
+        self.probe.is_due()
+            || (allowance.data > 0 || allowance.read)
+                && self.next_request(qp).is_some_and(|next| allowance.permits(next))
     }
 
     /// Whether all that is left to send is one packet of a SEND.
@@ -86,6 +89,7 @@ impl<S: Storage> Requester<S> {
         &mut self,
         qp: &mut Common,
         shared: &mut Shared<S>,
+        allowance: Allowance,
         writer: &mut BatchWriter<'_, '_, M>,
     ) -> Option<u32> {
         let probing = self.probe.is_due();
@@ -93,9 +97,13 @@ impl<S: Storage> Requester<S> {
             let oldest = self.queue.get(self.finished).expected("a probe has a packet to repeat");
             (*oldest?, self.finished, self.unacked)
         } else {
-            (*self.next_wqe(qp).ok()?, self.cursor, self.next)
+            (
+                *self.next_wqe(qp).ok().filter(|wqe| allowance.permits(wqe.next()))?,
+                self.cursor,
+                self.next,
+            )
         };
-        let plan = self.plan(qp, &wqe, nth, first, probing);
+        let plan = self.plan(qp, &wqe, nth, first, probing, allowance.data);
         let packets = match self.write(qp, shared, &plan, writer) {
             Ok(packets) => packets,
             // A bad WQE fails only when it is the oldest, so that earlier ones can still succeed.
@@ -106,12 +114,11 @@ impl<S: Storage> Requester<S> {
             }
         };
         if first < self.sent {
-            let retransmitted = self.sent.minus(first).min(packets.into()) as usize;
-            count(&mut qp.counters.packets_resent, retransmitted);
-            count(&mut shared.counters.packets_resent, retransmitted);
+            qp.count_resent(shared, self.sent.minus(first).min(packets.into()) as u32);
         }
         if probing {
-            self.probe.on_sent(plan.end, shared.now, self.window.is_reduced());
+            self.probe.on_sent(plan.end, shared.now);
+            self.start_timers(qp, shared);
         } else {
             self.on_sent(qp, shared, &plan, packets);
         }
@@ -126,11 +133,14 @@ impl<S: Storage> Requester<S> {
         nth: usize,
         first: u64,
         probing: bool,
+        allowed: u32,
     ) -> Plan<'a> {
         let end = wqe.packet_end(first);
         let reliable = qp.service == Service::Rc;
         // The packet that ends here differs from those before it: it ends the message, or has AckReq.
-        let boundary = if reliable { self.ack_point().min(wqe.end()) } else { wqe.end() };
+        // The last packet of a turn has AckReq, as only an ACK makes room for the next turn.
+        let ack_point = || self.ack_point().min(first.plus(allowed.into()));
+        let boundary = if reliable { ack_point().min(wqe.end()) } else { wqe.end() };
         let alone = probing || wqe.operation.is_rd_atomic() || end >= boundary;
         let most = if alone || first == wqe.first { 1 } else { boundary.minus(end) as u32 };
         Plan { wqe, nth, first, end, most, ack_request: reliable && alone }
@@ -181,9 +191,9 @@ impl<S: Storage> Requester<S> {
     }
 
     /// The first `packets` of the planned batch have been sent.
-    fn on_sent(&mut self, qp: &Common, shared: &Shared<S>, plan: &Plan<'_>, packets: u32) {
+    fn on_sent(&mut self, qp: &mut Common, shared: &Shared<S>, plan: &Plan<'_>, packets: u32) {
         let end = plan.end.plus(packets.minus(1).into());
-        if plan.ack_request && plan.first >= self.sent {
+        if plan.ack_request {
             self.probe.start_rtt_sample(plan.first, shared.now);
         }
         if self.unacked == self.sent {
@@ -194,12 +204,15 @@ impl<S: Storage> Requester<S> {
         if plan.wqe.operation.is_rd_atomic() {
             self.rd_atomic = self.rd_atomic.plus(1);
         }
+        if S::CONGESTION_CONTROL && plan.wqe.next() == Next::Read {
+            self.reading = self.reading.plus(end.minus(plan.first) as u16);
+        }
         if end == plan.wqe.end() {
             self.cursor = self.cursor.plus(1);
         }
         if plan.ack_request {
             self.ack_requested = end;
-            self.start_timers(shared);
+            self.start_timers(qp, shared);
         }
         // UC and UD have no ACKs, so a packet is done once it is sent (rxe: `update_wqe_state`).
         if qp.service != Service::Rc {
@@ -207,7 +220,12 @@ impl<S: Storage> Requester<S> {
         }
     }
 
-    pub fn wait(&self, qp: &Common, now: Instant) -> Option<Wait> {
+    pub fn wait(
+        &self,
+        qp: &Common,
+        now: Instant,
+        congested_since: Option<Instant>,
+    ) -> Option<Wait> {
         self.queue.get(self.finished)?;
         let oldest = psn(self.unacked);
         let on_caller = |reason| Wait {
@@ -217,6 +235,14 @@ impl<S: Storage> Requester<S> {
             next_retry: None,
             obstacle: None,
         };
+        if let Some(since) = congested_since.filter(|_| self.unacked == self.next) {
+            let retries_left = self.retry.retries_left();
+            return Some(Wait {
+                waited: now.since(since),
+                retries_left,
+                ..on_caller(WaitingFor::Congestion)
+            });
+        }
         let (reason, retries_left) = match self.next_wqe(qp) {
             Err(Blocked::Drain) if !self.is_draining() => {
                 return Some(on_caller(WaitingFor::Resume));

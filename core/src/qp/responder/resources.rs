@@ -47,6 +47,8 @@ impl Response {
 pub struct ReplaySlot {
     first: Psn,
     psns: u32,
+    /// How many of them have been answered at least once.
+    sent: u32,
     /// An atomic's original value. It is saved because an atomic must never run twice.
     original: Option<u64>,
     pub(crate) pending: Option<Response>,
@@ -57,8 +59,19 @@ pub struct ReplaySlot {
 impl ReplaySlot {
     /// Whether the request's PSNs include the `psns` that start at `psn`.
     pub(super) fn covers(&self, psn: Psn, psns: u32) -> bool {
-        let offset = Psn::new(psn.value().wrapping_sub(self.first.value())).value();
-        offset.saturating_add(psns) <= self.psns
+        self.offset(psn).saturating_add(psns) <= self.psns
+    }
+
+    fn offset(&self, psn: Psn) -> u32 {
+        Psn::new(psn.value().wrapping_sub(self.first.value())).value()
+    }
+
+    /// The `packets` responses from `psn` on have been sent. Returns how many had been sent before.
+    pub(super) fn on_sent(&mut self, psn: Psn, packets: u32) -> u32 {
+        let offset = self.offset(psn);
+        let repeated = self.sent.saturating_sub(offset).min(packets);
+        self.sent = self.sent.max(offset.plus(packets));
+        repeated
     }
 }
 
@@ -76,7 +89,8 @@ impl Vacant<'_> {
             Response::Atomic { original, .. } => Some(original),
         };
         let first = response.psn();
-        *self.slot = ReplaySlot { first, psns, original, pending: Some(response), answered: false };
+        *self.slot =
+            ReplaySlot { first, psns, sent: 0, original, pending: Some(response), answered: false };
         *self.len = self.len.plus(1);
     }
 }

@@ -21,15 +21,20 @@ impl<S: Storage> Responder<S> {
         self.pending_ack == Some(PendingAck::Ack)
     }
 
-    /// Writes the next batch, and returns its number of packets, or `None` if there is none.
+    /// Writes the next batch, of at most `allowed` packets, and returns its number of packets, or
+    /// `None` if there is none.
     pub fn transmit<M: Memory + ?Sized>(
         &mut self,
         qp: &mut Common,
-        shared: &Shared<S>,
+        shared: &mut Shared<S>,
+        allowed: u32,
         writer: &mut BatchWriter<'_, '_, M>,
     ) -> Option<u32> {
         // The requester may have failed a WQE earlier in this same call to transmit.
         self.stop_if_failed_elsewhere(qp);
+        if allowed == 0 {
+            return None;
+        }
         let Some((response, resource)) = self.resources.take_pending() else {
             return self.transmit_ack(qp, writer);
         };
@@ -37,6 +42,7 @@ impl<S: Storage> Responder<S> {
             Response::Read { psn, from, remaining, starts } => (psn, from, remaining, starts),
             Response::Atomic { psn, original } => {
                 resource.answered = true;
+                qp.count_resent(shared, resource.on_sent(psn, 1));
                 let mut header = header(qp, Kind::AtomicAck, Position::Only, psn, self.msn)?;
                 header.operand = original;
                 return write_without_payload::<S, M>(qp, &header, writer);
@@ -46,20 +52,24 @@ impl<S: Storage> Responder<S> {
         let len = remaining.min(qp.mtu.bytes());
         let position = Position::new(starts, len == remaining);
         let header = header(qp, Kind::ReadResponse, position, psn, self.msn)?;
-        let most =
-            if position == Position::Middle { qp.mtu.packets(remaining).minus(1) } else { 1 };
+        let most = if position == Position::Middle {
+            qp.mtu.packets(remaining).minus(1).min(allowed)
+        } else {
+            1
+        };
         // The R_Key is checked again for each batch, as the region may have been deregistered since
         // the request came (rxe: `read_reply`).
         let range = [Sge { address: from.address, length: remaining, key: from.key }];
         let cursor = shared.keys.cursor(qp.accessor(), &range, 0, Access::REMOTE_READ);
         let route = qp.route.as_ref().expected("an RC QP has a route from RTR on")?;
         match writer.write(&header, route, &mut Source::Registered(cursor), len as usize, most) {
-            Ok(packets) if position.ends() => {
-                resource.answered = true;
-                Some(packets)
-            }
             Ok(packets) => {
-                resource.pending = Some(response.after(packets, qp.mtu));
+                qp.count_resent(shared, resource.on_sent(psn, packets));
+                if position.ends() {
+                    resource.answered = true;
+                } else {
+                    resource.pending = Some(response.after(packets, qp.mtu));
+                }
                 Some(packets)
             }
             Err(fault) => {

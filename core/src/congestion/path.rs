@@ -1,0 +1,215 @@
+//! One path: how its window follows what its members report.
+
+use super::charges::{Charge, Charges, ReadBudget};
+use super::window::Window;
+use super::{Allowance, Member, Next, Report, Signals};
+use crate::invariant::Bounded;
+use crate::qp::requester::Rtt;
+use crate::table::Index;
+use crate::wire::{ECN_BITS, Route};
+use crate::{Instant, Mtu};
+
+/// After this many nanoseconds without traffic, what was learned about the path no longer holds.
+const IDLE: u64 = 1_000_000_000;
+
+#[derive(Clone, Hash)]
+pub(super) struct Path {
+    pub key: Route,
+    pub members: u32,
+    /// The path MTU of the member that sent last.
+    pub mtu: Mtu,
+    pub window: Window,
+    pub charges: Charges,
+    /// When the period of [`Charges`] ends. It runs only while a member waits for others' charges.
+    pub period_ends: Option<Instant>,
+    /// The periods since the last answer in which charges lapsed. Each doubles the next.
+    pub lapses: u8,
+    pub rtt: Option<Rtt>,
+    /// The member that has the turn, or that will have the next one.
+    pub first_waiter: Option<Index>,
+    /// What is left of the turn that is under way.
+    pub turn: Option<Allowance>,
+    /// Whether a waiter has found no room since there were last no waiters.
+    pub congested: bool,
+    /// Whether the window held the members back at the last turn. Only then does it grow, so that
+    /// a window which was never used cannot allow a burst (RFC 7661).
+    pub limited: bool,
+    /// With a window of less than a packet, the earliest time of the next turn.
+    pub paused_until: Option<Instant>,
+    /// A sign of congestion counts only for packets that were sent since this time.
+    reduced_at: Instant,
+    /// The time of the last answer, or of the first send since then if `awaits_answer`.
+    quiet_since: Instant,
+    awaits_answer: bool,
+    /// Whether nothing has been answered for so long that the peer is probably down. Every waiter
+    /// may then send one packet, so that all run through their retries together and not one by one.
+    pub silent: bool,
+}
+
+impl Path {
+    /// Routes with the same key share a path. Each DSCP has a path of its own, as it has its own
+    /// queue in a switch.
+    pub fn key(route: &Route) -> Route {
+        Route {
+            traffic_class: route.traffic_class & !ECN_BITS,
+            hop_limit: 0,
+            flow_label: 0,
+            ..*route
+        }
+    }
+
+    pub fn new(key: Route, mtu: Mtu, limit: u32) -> Self {
+        Self {
+            key,
+            members: 0,
+            mtu,
+            window: Window::new(limit),
+            charges: Charges::default(),
+            period_ends: None,
+            lapses: 0,
+            rtt: None,
+            first_waiter: None,
+            turn: None,
+            congested: false,
+            limited: false,
+            paused_until: None,
+            reduced_at: Instant::ZERO,
+            quiet_since: Instant::ZERO,
+            awaits_answer: false,
+            silent: false,
+        }
+    }
+
+    /// Takes a member's report. Returns how many more packets it has in flight than before.
+    #[inline]
+    pub fn update(
+        &mut self,
+        member: &mut Member,
+        reads: &mut ReadBudget,
+        now: Instant,
+        report: &Report<'_>,
+    ) -> u32 {
+        let old = (member.period, member.charge);
+        member.charge = Charge::of(report);
+        let sent = member.charge.bytes.saturating_sub(old.1.bytes) >> report.mtu.log2();
+        let answered = report.signals.contains(Signals::ANSWERED);
+        if sent > 0 || answered {
+            member.period = self.charges.period;
+        }
+        self.charges.replace(reads, old, Some((member.period, member.charge)));
+
+        if report.signals.contains(Signals::RTT_SAMPLED) {
+            self.rtt = report.rtt;
+        }
+        let mut signals = report.signals.difference(Signals::ANSWERED | Signals::RTT_SAMPLED);
+        // The answer shows that the peer's queue pair is alive, so the timeout was for a loss.
+        if answered && member.timed_out {
+            signals |= Signals::LOST;
+        }
+        if !signals.is_empty() {
+            self.on_congestion(member, now, report, signals);
+        }
+        if old.1.bytes > 0 && self.charges.bytes() == 0 {
+            self.pause(now, now.nanos_since(member.sent_at), old.1.bytes);
+        }
+        if answered {
+            self.on_answer(member, now, report);
+        } else if sent > 0 && old.1.bytes == 0 && !member.timed_out {
+            member.sent_at = now;
+        }
+        member.unacked = report.unacked;
+        member.awaits_ack = report.awaits_ack;
+        sent
+    }
+
+    /// The window is reduced once for all the signs that one round trip's packets bring.
+    #[cold]
+    fn on_congestion(
+        &mut self,
+        member: &mut Member,
+        now: Instant,
+        report: &Report<'_>,
+        signals: Signals,
+    ) {
+        let has = |signal| signals.contains(signal);
+        let quiet = now.nanos_since(self.quiet_since);
+        if has(Signals::TIMED_OUT) {
+            member.timed_out = true;
+            self.silent |= quiet >= report.timeout.nanos().times(report.retry_count.plus(1).into());
+        }
+        if member.sent_at < self.reduced_at {
+            return;
+        }
+        // While others are answered, a timeout may mean only that the peer's queue pair is gone.
+        if has(Signals::TIMED_OUT) && quiet >= report.timeout.nanos() {
+            self.window.on_timeout(report.mtu);
+        } else if has(Signals::LOST) || has(Signals::PROBE_ANSWERED) && self.limited {
+            self.window.on_loss(report.mtu);
+        } else if has(Signals::MARKED) {
+            self.window.on_mark(report.mtu);
+        } else {
+            return;
+        }
+        self.reduced_at = now;
+    }
+
+    #[inline]
+    fn on_answer(&mut self, member: &mut Member, now: Instant, report: &Report<'_>) {
+        if self.limited {
+            self.window.grow(report.unacked.wrapping_sub(member.unacked), report.mtu);
+        }
+        self.quiet_since = now;
+        self.awaits_answer = false;
+        self.silent = false;
+        self.lapses = 0;
+        member.timed_out = false;
+        if let Some(rtt) = self.rtt.filter(|_| report.in_flight > 0) {
+            member.sent_at = member.sent_at.max(now.before(rtt.mean().into()));
+        }
+    }
+
+    /// The last `bytes` in flight have left the network after `took` nanoseconds. If the window is
+    /// less than a packet, the next turn waits so that no more than the window is in flight on average.
+    #[inline]
+    fn pause(&mut self, now: Instant, took: u64, bytes: u32) {
+        let size = self.window.size();
+        if size < self.mtu.bytes()
+            && let Some(rtt) = self.rtt
+        {
+            // The time to detect a loss is no measure of the path.
+            let took = took.min(u64::from(rtt.mean()) << 1);
+            let sixteenths = (bytes.min(1 << 16) << 4).checked_div(size).unwrap_or(0);
+            let pause = took.times(sixteenths.saturating_sub(16).into()) >> 4;
+            self.paused_until = Some(now.after(pause.min(IDLE)));
+        }
+    }
+
+    /// A waiter is about to be offered a turn.
+    #[inline]
+    pub fn before_turn(&mut self, now: Instant) {
+        if !self.awaits_answer && now.nanos_since(self.quiet_since) > IDLE << 1 {
+            self.window.reset();
+        }
+    }
+
+    #[inline]
+    pub fn start_turn(&mut self, now: Instant, mtu: Mtu, turn: Allowance) {
+        self.turn = Some(turn);
+        self.mtu = mtu;
+        if !self.awaits_answer {
+            self.awaits_answer = true;
+            self.quiet_since = now;
+        }
+    }
+
+    /// The first waiter has sent `packets`, and has `next` to send. Returns whether its turn is over.
+    #[inline]
+    pub fn spend_turn(&mut self, packets: u32, next: Option<Next>) -> bool {
+        let Some(turn) = &mut self.turn else { return false };
+        if packets > 0 {
+            turn.data = turn.data.saturating_sub(packets);
+            turn.read = false;
+        }
+        !next.is_some_and(|next| turn.permits(next))
+    }
+}

@@ -1,0 +1,157 @@
+//! Giving a path's waiters their turns, and running the path's timer while they cannot have one.
+
+use super::path::Path;
+use super::{Allowance, Charge, Member, Next, Paths};
+use crate::Instant;
+use crate::invariant::{Bounded, Expected};
+use crate::qp::QueuePair;
+use crate::storage::Storage;
+use crate::table::{Index, Queue, Table};
+
+/// A turn that fills a GSO send. None is longer while others wait, and none starts in less room
+/// unless it is shorter, so that the packets in flight do not break up into ever smaller batches.
+const FULL_TURN: u32 = 64 * 1024;
+/// While others wait, a turn is about what the path carries in this many nanoseconds.
+const TURN_TIME: u32 = 1_000_000;
+/// The shortest period after which charges lapse, in nanoseconds, and that before any round trip
+/// has been measured.
+const MIN_PERIOD: u64 = 2_000_000;
+const FIRST_PERIOD: u64 = 20_000_000;
+/// How often the period doubles while nothing is answered.
+const MAX_DOUBLINGS: u8 = 4;
+
+/// What becomes of a path's first waiter.
+enum Verdict {
+    Turn,
+    /// The path has no room for it.
+    Wait,
+    /// It cannot use a turn before its packets in flight are answered or time out. Either brings it
+    /// back among the waiters.
+    StepAside,
+}
+
+impl<S: Storage> Paths<S> {
+    /// Starts a turn on each path that has changed, if it has a waiter and room. The queue pairs
+    /// that get one are put in their ready queue.
+    #[inline]
+    pub fn start_turns(&mut self, now: Instant, qps: &mut Table<S, QueuePair<S>>, offload: bool) {
+        while S::CONGESTION_CONTROL
+            && let Some(index) = self.table.dequeue(Queue::Ready)
+        {
+            // A path may have been freed, or have lost its waiters, since it was queued.
+            while let Some(qp) = self.path(index).and_then(Path::waiter_without_turn) {
+                let pair = qps.get_mut(qp).expected("a queue pair leaves its path when it goes");
+                match pair.and_then(|pair| self.offer_turn(index, qp, pair, now, offload)) {
+                    Some(Verdict::Turn) => qps.enqueue(Queue::Ready, qp),
+                    Some(Verdict::Wait) => break,
+                    Some(Verdict::StepAside) | None => {
+                        self.remove_waiter(index, qp);
+                        self.after_path_change(index);
+                    }
+                }
+            }
+        }
+    }
+
+    fn offer_turn(
+        &mut self,
+        index: Index,
+        qp: Index,
+        pair: &mut QueuePair<S>,
+        now: Instant,
+        offload: bool,
+    ) -> Option<Verdict> {
+        let member = self.member(qp)?;
+        let Member { charge: Charge { bytes: own, .. }, period, awaits_ack, timed_out, .. } =
+            *member;
+        let others_wait = member.links?.after != qp;
+        let path = self.table.get_mut(index)?.path.as_mut()?;
+        if awaits_ack && (path.silent || path.charges.has_lapsed(period)) {
+            return Some(Verdict::StepAside);
+        }
+        path.before_turn(now);
+
+        let mtu = pair.common.mtu;
+        let next = pair.next_request().expected("a waiter has a request to send")?;
+        let reading = path.charges.reading();
+        let mut longest = if timed_out || path.silent { 0 } else { path.longest_turn(others_wait) };
+        if next == Next::Read {
+            let fair = self.reads.share(reading) >> 1;
+            longest = longest.min(if reading == 0 { fair.min(self.reads.room(0)) } else { fair });
+        }
+        let longest = (longest >> mtu.log2()).max(1);
+        let Some(wanted) = pair.prepare_turn(longest, path.rtt, offload) else {
+            return Some(Verdict::StepAside);
+        };
+
+        let in_flight = path.charges.bytes();
+        let room = u64::from(path.window.size()).saturating_sub(in_flight) as u32 >> mtu.log2();
+        let fits = match next {
+            Next::Data => room >= wanted.min(longest).min(FULL_TURN >> mtu.log2()),
+            Next::Read => room >= wanted,
+        };
+        let within_reads =
+            next == Next::Data || reading == 0 || self.reads.room(reading) >> mtu.log2() >= wanted;
+        path.paused_until.take_if(|until| *until <= now);
+        let paused = path.paused_until.is_some();
+        // Its own window may have cut its last turn short. Nothing would then answer its packets.
+        let must_ask_for_ack = own > 0 && !awaits_ack;
+        if path.silent || must_ask_for_ack || !paused && within_reads && (fits || in_flight == 0) {
+            path.limited = path.congested || wanted >= longest;
+            let data = if next == Next::Data { wanted.min(longest).min(room.max(1)) } else { 0 };
+            path.start_turn(now, mtu, Allowance { data, read: next == Next::Read, responses: 0 });
+            return Some(Verdict::Turn);
+        }
+
+        path.congested = true;
+        path.limited = true;
+        // A lone waiter that is held back by its own packets needs only its own timers.
+        if in_flight > 0 && (others_wait || in_flight > own.into()) {
+            let length = path.period_length();
+            path.period_ends.get_or_insert(now.after(length));
+        }
+        let deadline = Instant::earliest(path.period_ends, path.paused_until);
+        self.table.set_timer(index, deadline);
+        Some(Verdict::Wait)
+    }
+
+    /// Runs the paths' timers.
+    #[inline]
+    pub fn run_timers(&mut self, now: Instant) {
+        while S::CONGESTION_CONTROL
+            && let Some(index) = self.table.expire(now)
+        {
+            let path = self.table.get_mut(index).and_then(|entry| entry.path.as_mut());
+            let Some(path) = path.expected("a timer stops with its path") else { continue };
+            if path.period_ends.take_if(|end| *end <= now).is_some()
+                && path.charges.next_period(&mut self.reads)
+            {
+                // The lapsed packets may be waiting in the socket of a peer that is only slow.
+                path.window.restart();
+                path.lapses = path.lapses.plus(1).min(MAX_DOUBLINGS);
+            }
+            self.table.enqueue(Queue::Ready, index);
+        }
+    }
+}
+
+impl Path {
+    fn waiter_without_turn(&self) -> Option<Index> {
+        self.first_waiter.filter(|_| self.turn.is_none())
+    }
+
+    /// In bytes. The last packet of a turn asks for an ACK, so four are due in each window.
+    fn longest_turn(&self, others_wait: bool) -> u32 {
+        let quarter = self.window.size() >> 2;
+        if !others_wait {
+            return quarter;
+        }
+        let turns_per_round_trip = self.rtt.map_or(0, |rtt| rtt.mean() / TURN_TIME);
+        let timely = self.window.size().checked_div(turns_per_round_trip).unwrap_or(quarter);
+        quarter.min(timely).min(FULL_TURN)
+    }
+
+    fn period_length(&self) -> u64 {
+        self.rtt.map_or(FIRST_PERIOD, |rtt| rtt.overdue_after().max(MIN_PERIOD)) << self.lapses
+    }
+}
