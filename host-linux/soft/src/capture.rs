@@ -1,7 +1,7 @@
 //! A packet I/O layer that records packets in a pcap file.
 
 use crate::Error;
-use crate::packet_io::{Deliver, GsoBatch, PacketIo, SendStats, outgoing_envelope, split_gro};
+use crate::packet_io::{Deliver, GsoBatch, PacketIo, Received, SendStats, split_gro};
 use nfsrdma_core::wire::{Envelope, MAX_IP_HEADERS};
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriteError, PcapWriter};
@@ -37,27 +37,32 @@ impl PacketIo for Capture {
         self.inner.supports_gso()
     }
 
-    fn send(&mut self, buffer: &[u8], batches: &[GsoBatch], stats: &mut SendStats) -> usize {
-        let taken = self.inner.send(buffer, batches, stats);
-        let udp_port = self.inner.address().port();
+    fn send(
+        &mut self,
+        buffer: &[u8],
+        batches: &[GsoBatch],
+        overdue: bool,
+        stats: &mut SendStats,
+    ) -> usize {
+        let taken = self.inner.send(buffer, batches, overdue, stats);
         for batch in &batches[..taken] {
             for (ident, packet) in (0..).zip(batch.packets(buffer)) {
-                self.file.record(&outgoing_envelope(&batch.route, udp_port, ident), packet);
+                self.file.record(&batch.route.envelope(ident), packet);
             }
         }
         self.file.flush();
         taken
     }
 
-    fn receive(&mut self, budget: usize, deliver: &mut Deliver<'_>) -> io::Result<bool> {
-        let more = self.inner.receive(budget, &mut |first, packets, segment_size| {
+    fn receive(&mut self, budget: usize, deliver: &mut Deliver<'_>) -> io::Result<Received> {
+        let received = self.inner.receive(budget, &mut |first, packets, segment_size| {
             for (envelope, packet) in split_gro(first, packets, segment_size) {
                 self.file.record(&envelope, packet);
             }
             deliver(first, packets, segment_size);
         });
         self.file.flush();
-        more
+        received
     }
 
     fn timeout(&self) -> Option<Duration> {

@@ -1,16 +1,20 @@
 //! The core's device, joined to packet I/O and a clock.
 
 use crate::capture::Capture;
+use crate::carrier::CarrierWatch;
 use crate::crc::crc32;
+use crate::icrc_watch::IcrcWatch;
 use crate::packet_io::{PacketIo, SendStats};
 use crate::send_queue::SendQueue;
-use crate::socket::Socket;
+use crate::socket::{Granted, Socket};
 use crate::{Error, Heap, Impairment, SocketCounters, sleep_on};
 use nfsrdma_core::wire::UDP_PORT;
-use nfsrdma_core::{Device, DeviceConfig, DeviceStorage, Instant, Memory, Mtu, ObjectCounts};
+use nfsrdma_core::{
+    Device, DeviceConfig, DeviceStorage, Instant, Memory, Mtu, ObjectCounts, Obstacle,
+};
 use std::cell::LazyCell;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -29,6 +33,11 @@ pub struct Options {
     pub zone: u32,
     /// The UDP port. Only our own devices can reach another than 4791; 0 takes any that is free.
     pub udp_port: u16,
+    /// Whether queue pairs are spread over up to 8 UDP source ports from 49,152 on, so that RSS,
+    /// bonds and ECMP spread their traffic. Each port takes a descriptor. Without this, or if ports
+    /// or descriptors are short, every packet leaves from `udp_port`. The default is true.
+    #[doc(alias("RSS", "ECMP", "entropy"))]
+    pub spread_source_ports: bool,
     /// The largest path MTU to allow. [`crate::path_to`] gives the largest for a peer.
     pub mtu: Mtu,
     /// The most objects of each kind.
@@ -56,6 +65,7 @@ impl Options {
             address,
             zone: 0,
             udp_port: UDP_PORT,
+            spread_source_ports: true,
             mtu: Mtu::M4096,
             limits: ObjectCounts::each(256),
             socket_buffer: Self::SOCKET_BUFFER,
@@ -73,6 +83,12 @@ pub struct SoftDevice {
     io: Box<dyn PacketIo>,
     queue: SendQueue,
     stats: SendStats,
+    /// The descriptors of the source ports, which `io` owns.
+    source_ports: Vec<RawFd>,
+    icrc: IcrcWatch,
+    carrier: CarrierWatch,
+    /// How many slots the core visits for each obstacle.
+    slots: usize,
     /// About the most bytes that one call of `receive` takes.
     receive_budget: usize,
     epoch: std::time::Instant,
@@ -97,18 +113,19 @@ impl SoftDevice {
     pub fn open(options: &Options) -> Result<Self, Error> {
         let address =
             Error::require_zone(options.address.to_canonical(), options.zone, options.udp_port)?;
-        let socket = Socket::bind(address, options.socket_buffer, options.offload)
+        let mut socket = Socket::bind(address, options.socket_buffer, options.offload)
             .map_err(|error| Error::binding(address, error))?;
-        let receive_buffer = socket
-            .receive_buffer_size()
-            .map_err(|error| Error::System("size the socket", error))?;
-        Self::on(Box::new(socket), receive_buffer, options)
+        if options.spread_source_ports {
+            socket.bind_source_ports(options.socket_buffer);
+        }
+        let granted = socket.granted();
+        Self::on(Box::new(socket), granted, options)
     }
 
-    /// Makes a device on `io`, which can buffer `receive_buffer` bytes of arriving packets.
+    /// Makes a device on `io`, which has what `granted` says.
     pub(crate) fn on(
         io: Box<dyn PacketIo>,
-        receive_buffer: usize,
+        granted: Granted,
         options: &Options,
     ) -> Result<Self, Error> {
         // The capture is the top layer, so that it shows what the core sent and received.
@@ -121,17 +138,23 @@ impl SoftDevice {
             .map_err(|error| Error::System("get a random seed", error.into()))?;
         let mut config = DeviceConfig::new(seed, options.mtu);
         config.udp_port = io.address().port();
+        config.first_source_port = granted.first_source_port;
+        config.source_ports = granted.source_ports.len() as u16;
         config.crc = &crc32;
         config.offload = io.supports_gso();
         // The send window must fit in the peer's buffer, which is assumed to be as large as ours.
         // The kernel's overhead for each packet takes up to half of that.
         config.window_bytes =
-            config.window_bytes.min(u32::try_from(receive_buffer / 2).unwrap_or(u32::MAX));
+            config.window_bytes.min(u32::try_from(granted.receive_buffer / 2).unwrap_or(u32::MAX));
         Ok(Self {
             core: Device::new(&config, DeviceStorage::allocate(&options.limits)),
             io,
             queue: SendQueue::new(),
             stats: SendStats::default(),
+            source_ports: granted.source_ports,
+            icrc: IcrcWatch::default(),
+            carrier: CarrierWatch::default(),
+            slots: options.limits.qps + options.limits.connections,
             // ACKs are sent between calls of `receive`, and must reopen the peer's window before it
             // has used all of it.
             receive_budget: config.window_bytes as usize / 4,
@@ -173,38 +196,75 @@ impl SoftDevice {
         self.stats.last_error.as_ref()
     }
 
+    /// The source address of the latest packet that failed its ICRC, which usually means that NAT
+    /// has changed its addresses or ports. The core counts them as `DropReason::BadIcrc`.
+    #[doc(alias = "NAT")]
+    pub fn last_bad_icrc_source(&self) -> Option<IpAddr> {
+        self.icrc.last_source
+    }
+
+    /// Every socket of the device, for a forked child to close.
+    #[doc(hidden)]
+    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        std::iter::once(self.as_fd().as_raw_fd()).chain(self.source_ports.iter().copied())
+    }
+
     /// Hands one batch of arrived packets to the device, without waiting.
     pub fn receive<M: Memory + ?Sized>(&mut self, memory: &mut M) -> Result<(), Error> {
         // An owner that polls mostly finds nothing, and then the clock is not read.
         let epoch = self.epoch;
         let now = LazyCell::new(|| since(epoch));
-        let more = self.io.receive(self.receive_budget, &mut |envelope, packets, segment_size| {
-            self.last_packet = Some(*now);
-            let received = self.core.receive_many(*now, memory, envelope, packets, segment_size);
-            if let Err(reason) = received {
-                tracing::trace!(from = %envelope.source, "dropped a packet: {reason}");
-            }
-        });
-        self.more_to_receive = more.map_err(|error| Error::System("receive", error))?;
+        let result =
+            self.io.receive(self.receive_budget, &mut |envelope, packets, segment_size| {
+                self.last_packet = Some(*now);
+                let received =
+                    self.core.receive_many(*now, memory, envelope, packets, segment_size);
+                if let Err(reason) = received {
+                    tracing::trace!(from = %envelope.source, "dropped a packet: {reason}");
+                    if self.icrc.on_drop(*now, envelope, self.core.counters()) {
+                        self.stats.obstacles.note(Some(envelope.source), Obstacle::BadIcrc);
+                    }
+                }
+            });
+        let received = result.map_err(|error| Error::System("receive", error))?;
+        self.more_to_receive = received.more;
+        if received.dropped > 0 {
+            self.stats.counters.receive_overflows += u64::from(received.dropped);
+            self.stats.obstacles.note(None, Obstacle::ReceiveBufferFull);
+        }
         Ok(())
     }
 
     /// Runs the timers and sends what the device has to send, up to about 1 MiB. Like
     /// [`Self::receive`], this can produce completions and events.
     pub fn flush<M: Memory + ?Sized>(&mut self, memory: &mut M) {
+        // A timer that is about to fail some work must know of every obstacle by then.
+        self.report_obstacles();
         self.more_to_send = true;
         let sends_before = self.stats.counters.sends;
         for _ in 0..MAX_FILLS {
             if !self.queue.is_blocked() {
+                let resent_before = self.core.counters().packets_resent;
                 self.more_to_send = self.fill_queue(memory);
+                let resent = self.core.counters().packets_resent != resent_before;
+                self.carrier.check(&self.queue, resent, &mut self.stats.obstacles);
             }
             self.queue.flush(&mut *self.io, &mut self.stats, self.more_to_send);
             if self.queue.is_blocked() || !self.more_to_send {
                 break;
             }
         }
+        self.report_obstacles();
         if !self.busy_poll.is_zero() && self.stats.counters.sends != sends_before {
             self.last_packet = Some(self.now());
+        }
+    }
+
+    fn report_obstacles(&mut self) {
+        if self.stats.obstacles.deadline().is_some() {
+            let now = self.now();
+            let report = |peer, obstacle| self.core.report_obstacle(peer, obstacle);
+            self.stats.obstacles.report(now, self.slots, report);
         }
     }
 
@@ -232,7 +292,8 @@ impl SoftDevice {
         } else if self.more_to_send {
             Some(Duration::ZERO)
         } else {
-            let timers = self.core.deadline().map(|deadline| deadline.since(self.now()));
+            let deadline = self.core.deadline().into_iter().chain(self.stats.obstacles.deadline());
+            let timers = deadline.min().map(|deadline| deadline.since(self.now()));
             timers.into_iter().chain(self.io.timeout()).min()
         }
     }

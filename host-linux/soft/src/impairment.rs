@@ -1,6 +1,6 @@
 //! A packet I/O layer that drops, duplicates, reorders and delays packets, for tests.
 
-use crate::packet_io::{Deliver, GsoBatch, PacketIo, SendStats, split_gro};
+use crate::packet_io::{Deliver, GsoBatch, PacketIo, Received, SendStats, split_gro};
 use crate::send_queue::SendQueue;
 use nfsrdma_core::wire::{Envelope, Route};
 use std::collections::BTreeMap;
@@ -64,14 +64,13 @@ struct Impaired {
 impl Impaired {
     /// Sends what the queue has, and the held packets that are due, until `inner` is full.
     fn send_due(&mut self, now: Duration, stats: &mut SendStats) {
-        let udp_port = self.inner.address().port();
         loop {
             self.queue.flush(&mut *self.inner, stats, false);
             if self.queue.is_blocked() || self.outgoing.first_due(now).is_none() {
                 return;
             }
             while let Some((header, packet)) = self.outgoing.first_due(now)
-                && self.queue.push_copy(self.inner.supports_gso(), udp_port, *header, packet)
+                && self.queue.push_copy(self.inner.supports_gso(), *header, packet)
             {
                 self.outgoing.remove_first();
             }
@@ -88,9 +87,15 @@ impl PacketIo for Impaired {
         self.inner.supports_gso()
     }
 
-    fn send(&mut self, buffer: &[u8], batches: &[GsoBatch], stats: &mut SendStats) -> usize {
+    /// Its own queue was blocked before the caller's, so it is the first to become overdue.
+    fn send(
+        &mut self,
+        buffer: &[u8],
+        batches: &[GsoBatch],
+        _: bool,
+        stats: &mut SendStats,
+    ) -> usize {
         let now = self.epoch.elapsed();
-        let udp_port = self.inner.address().port();
         self.send_due(now, stats);
         for (taken, batch) in batches.iter().enumerate() {
             if self.queue.is_blocked() {
@@ -99,7 +104,7 @@ impl PacketIo for Impaired {
             for (ident, packet) in (0..).zip(batch.packets(buffer)) {
                 let header = (batch.route, ident);
                 if self.outgoing.apply(now, header, packet) {
-                    let queued = self.queue.push_copy(true, udp_port, header, packet);
+                    let queued = self.queue.push_copy(true, header, packet);
                     assert!(queued, "the packets of one batch fit in an empty queue");
                 }
             }
@@ -109,7 +114,7 @@ impl PacketIo for Impaired {
         batches.len()
     }
 
-    fn receive(&mut self, budget: usize, deliver: &mut Deliver<'_>) -> io::Result<bool> {
+    fn receive(&mut self, budget: usize, deliver: &mut Deliver<'_>) -> io::Result<Received> {
         let now = self.epoch.elapsed();
         while let Some((envelope, packet)) = self.incoming.first_due(now) {
             deliver(envelope, packet, packet.len().max(1));

@@ -8,11 +8,14 @@
 
 mod baseline;
 mod capture;
+mod carrier;
 mod crc;
 mod device;
 mod error;
+mod icrc_watch;
 mod impairment;
 mod interface;
+mod obstacles;
 mod packet_io;
 mod route;
 mod scoped;

@@ -3,6 +3,7 @@
 //! The UDP socket implements it. The packet capture and the impairment are layers, each of which
 //! implements it on top of another implementation.
 
+use crate::obstacles::{Obstacles, obstacle_for};
 use nfsrdma_core::wire::{Envelope, Ident, Route};
 use std::io;
 use std::net::SocketAddr;
@@ -25,17 +26,23 @@ pub(crate) trait PacketIo: AsFd + Send + Sync {
     fn supports_gso(&self) -> bool;
 
     /// Sends `batches`, which lie in `buffer`, in order, and returns how many it took. If that is
-    /// not all of them, it is full, and the caller tries the rest again later.
+    /// not all of them, it is full, and the caller tries the rest again later. If they are
+    /// `overdue`, the caller waits no longer, and drops whatever is not taken now.
     ///
     /// The nth packet of a batch must get the IPv4 identification n, because its ICRC was computed
     /// for that. A batch that can never be sent is taken, dropped and counted in `stats`.
     ///
     /// It is called even with no batches, so that a layer can send packets that it has held back.
-    fn send(&mut self, buffer: &[u8], batches: &[GsoBatch], stats: &mut SendStats) -> usize;
+    fn send(
+        &mut self,
+        buffer: &[u8],
+        batches: &[GsoBatch],
+        overdue: bool,
+        stats: &mut SendStats,
+    ) -> usize;
 
-    /// Delivers up to about `budget` bytes of the packets that have arrived. Returns whether more
-    /// may be waiting.
-    fn receive(&mut self, budget: usize, deliver: &mut Deliver<'_>) -> io::Result<bool>;
+    /// Delivers up to about `budget` bytes of the packets that have arrived.
+    fn receive(&mut self, budget: usize, deliver: &mut Deliver<'_>) -> io::Result<Received>;
 
     /// How soon [`Self::receive`] and [`Self::send`] must be called even if no packet arrives.
     fn timeout(&self) -> Option<Duration> {
@@ -46,6 +53,14 @@ pub(crate) trait PacketIo: AsFd + Send + Sync {
     fn has_unsent(&self) -> bool {
         false
     }
+}
+
+/// What [`PacketIo::receive`] found besides packets.
+pub(crate) struct Received {
+    /// Whether more packets may be waiting.
+    pub more: bool,
+    /// How many datagrams this machine has newly dropped on their way in.
+    pub dropped: u32,
 }
 
 /// The most packets in a GSO batch: Linux's `UDP_MAX_SEGMENTS`, which newer kernels raise to 128.
@@ -95,12 +110,6 @@ impl GsoBatch {
     }
 }
 
-/// The IP and UDP fields of a packet that leaves `udp_port` with the IPv4 identification `ident`.
-pub(crate) fn outgoing_envelope(route: &Route, udp_port: u16, ident: u16) -> Envelope {
-    let ident = Ident::Known { ident, dont_fragment: true };
-    Envelope::new((route.local, udp_port), (route.remote, route.remote_port), ident)
-}
-
 /// The packets of a GRO batch, as [`Deliver`] is given it, each with its envelope.
 pub(crate) fn split_gro<'a>(
     first: &Envelope,
@@ -125,8 +134,12 @@ pub(crate) fn split_gro<'a>(
 pub struct SocketCounters {
     /// Datagrams that the kernel took. With GSO, each is a batch of many packets.
     pub sends: u64,
-    /// Packets that the kernel would not send.
+    /// Packets that the kernel would not send, or that this machine's queueing discipline dropped.
     pub refused: u64,
+    /// Arriving datagrams that the kernel dropped because the receive buffer was full. With GRO,
+    /// each is a batch of many packets. Linux adds some that have a wrong UDP checksum.
+    #[doc(alias("SO_RXQ_OVFL", "RcvbufErrors"))]
+    pub receive_overflows: u64,
 }
 
 /// What became of the packets that were sent.
@@ -135,4 +148,14 @@ pub(crate) struct SendStats {
     pub counters: SocketCounters,
     /// Why the kernel last refused a packet.
     pub last_error: Option<io::Error>,
+    pub obstacles: Obstacles,
+}
+
+impl SendStats {
+    /// Records that this machine did not send `batch`.
+    pub fn on_refused(&mut self, batch: &GsoBatch, error: io::Error) {
+        self.counters.refused += batch.packet_count() as u64;
+        self.obstacles.note(Some(batch.route.remote), obstacle_for(&error));
+        self.last_error = Some(error);
+    }
 }

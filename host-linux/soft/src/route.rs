@@ -1,11 +1,10 @@
 //! Asks the kernel how it would reach a peer.
 
-use crate::Error;
+use crate::socket::get_option;
+use crate::{Error, link_of_scoped};
 use nfsrdma_core::Mtu;
 use nfsrdma_core::wire::UDP_PORT;
-use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
-use std::os::fd::AsRawFd;
 
 /// The route to a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,24 +30,22 @@ pub fn path_to_scoped(remote: IpAddr, local: Option<IpAddr>, zone: u32) -> Resul
     let from = local.filter(|local| !local.is_unspecified()).unwrap_or(any);
     let from = Error::require_zone(from, zone, 0)?;
     let socket = UdpSocket::bind(from).map_err(|error| Error::binding(from, error))?;
-    let (local, link) = socket
-        .connect(to)
-        .and_then(|()| Ok((socket.local_addr()?.ip(), link_mtu(&socket, remote)?)))
-        .map_err(|error| Error::NoRoute(remote, error))?;
-    Ok(Path { local, mtu: Mtu::for_link(link).ok_or(Error::LinkTooSmall(remote, link))? })
-}
-
-fn link_mtu(socket: &UdpSocket, remote: IpAddr) -> io::Result<u32> {
+    let local = socket.connect(to).and_then(|()| socket.local_addr());
+    let local = local.map_err(|error| Error::NoRoute(remote, error))?.ip();
     let (level, name) = if remote.is_ipv4() {
         (libc::IPPROTO_IP, libc::IP_MTU)
     } else {
         (libc::IPPROTO_IPV6, libc::IPV6_MTU)
     };
-    let mut mtu = 0u32;
-    let mut len = size_of::<u32>() as libc::socklen_t;
-    // SAFETY: the pointer and length describe `mtu`, which outlives the call.
-    let result = unsafe {
-        libc::getsockopt(socket.as_raw_fd(), level, name, (&raw mut mtu).cast(), &mut len)
+    let mtu = match get_option(&socket, level, name) {
+        Ok([bytes]) => Mtu::for_link(bytes).ok_or(Error::LinkTooSmall(remote, bytes))?,
+        // gVisor does not tell a route's MTU, so that of the interface stands in for it.
+        Err(error)
+            if matches!(error.raw_os_error(), Some(libc::ENOPROTOOPT | libc::EOPNOTSUPP)) =>
+        {
+            link_of_scoped(local, zone)?.mtu
+        }
+        Err(error) => return Err(Error::NoRoute(remote, error)),
     };
-    if result == 0 { Ok(mtu) } else { Err(io::Error::last_os_error()) }
+    Ok(Path { local, mtu })
 }

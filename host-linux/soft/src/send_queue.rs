@@ -2,8 +2,9 @@
 
 use crate::crc::crc32;
 use crate::packet_io::{GsoBatch, MAX_GSO_BYTES, MAX_GSO_SEGMENTS};
-use crate::packet_io::{PacketIo, SendStats, outgoing_envelope};
+use crate::packet_io::{PacketIo, SendStats};
 use nfsrdma_core::wire::{MAX_PACKET, Route, icrc};
+use std::io;
 use std::time::{Duration, Instant};
 
 /// No batch starts beyond this offset, so the packets are still in the cache when the kernel copies
@@ -15,9 +16,10 @@ const BUFFER_SIZE: usize = FLUSH_BYTES + MAX_GSO_BYTES + MAX_PACKET;
 
 /// How soon a full socket is tried again, so that the device's owner need not poll for writability.
 const RETRY_FULL: Duration = Duration::from_micros(200);
-/// If the socket stays full this long, the queued packets are dropped. The core is not called while
-/// the queue is blocked, so its timers could otherwise never fail the work.
-pub(crate) const GIVE_UP_FULL: Duration = Duration::from_millis(500);
+/// How long packets wait for a full socket. That much is taken for a busy link, and paces the core.
+/// Then they must bypass the socket or be dropped, because the packets for every other peer are
+/// waiting too, and so are the core's timers.
+pub(crate) const MAX_WAIT: Duration = Duration::from_millis(25);
 
 pub(crate) struct SendQueue {
     buffer: Vec<u8>,
@@ -71,24 +73,23 @@ impl SendQueue {
         Some((&mut self.buffer[used..end], commit))
     }
 
-    /// Queues a copy of a packet whose ICRC was computed for `udp_port` and the IPv4 identification
+    /// Queues a copy of a packet whose ICRC was computed for the IPv4 identification
     /// `ident`, and recomputes the ICRC if its position in the new batch differs. Returns false if
     /// the queue must be flushed first.
-    pub fn push_copy(
-        &mut self,
-        gso: bool,
-        udp_port: u16,
-        (route, ident): (Route, u16),
-        packet: &[u8],
-    ) -> bool {
+    pub fn push_copy(&mut self, gso: bool, (route, ident): (Route, u16), packet: &[u8]) -> bool {
         let Some((space, mut commit)) = self.reserve(gso) else { return false };
         let copy = &mut space[..packet.len()];
         copy.copy_from_slice(packet);
         let position = commit(&route, packet.len());
         if position != ident {
-            icrc::seal(&crc32, &outgoing_envelope(&route, udp_port, position), copy);
+            icrc::seal(&crc32, &route.envelope(position), copy);
         }
         true
+    }
+
+    /// The route and the bytes of each queued batch.
+    pub fn batches(&self) -> impl Iterator<Item = (&Route, &[u8])> {
+        self.batches.iter().map(|batch| (&batch.route, batch.bytes(&self.buffer)))
     }
 
     fn last_batch_can_grow(&self) -> bool {
@@ -98,11 +99,12 @@ impl SendQueue {
     /// Sends the queued batches. If `more_follows`, a last batch that can still grow stays queued.
     pub fn flush(&mut self, io: &mut dyn PacketIo, stats: &mut SendStats, more_follows: bool) {
         // A retry keeps nothing back. Otherwise a lone batch would leave it nothing to send, which
-        // would pass for success and restart the wait for `GIVE_UP_FULL`.
+        // would pass for success and restart the wait for `MAX_WAIT`.
         let may_keep = more_follows && !self.blocked && io.supports_gso();
         let kept = usize::from(may_keep && self.last_batch_can_grow());
         let due = self.batches.len() - kept;
-        let taken = io.send(&self.buffer, &self.batches[..due], stats);
+        let overdue = self.full_since.is_some_and(|since| since.elapsed() > MAX_WAIT);
+        let taken = io.send(&self.buffer, &self.batches[..due], overdue, stats);
         self.batches.drain(..taken);
         self.blocked = taken < due;
         if !self.blocked {
@@ -111,10 +113,13 @@ impl SendQueue {
                 self.buffer.copy_within(kept.start..kept.end(), 0);
                 kept.start = 0;
             }
-        } else if self.full_since.get_or_insert_with(Instant::now).elapsed() > GIVE_UP_FULL {
-            let dropped: usize = self.batches.drain(..).map(|batch| batch.packet_count()).sum();
-            stats.counters.refused += dropped as u64;
+        } else if overdue {
+            for batch in self.batches.drain(..) {
+                stats.on_refused(&batch, io::Error::from_raw_os_error(libc::ENOBUFS));
+            }
             self.blocked = false;
+        } else {
+            self.full_since.get_or_insert_with(Instant::now);
         }
     }
 

@@ -1,115 +1,124 @@
-//! Packet I/O on a UDP socket, with GSO and GRO.
+//! Packet I/O on UDP sockets, with GSO and GRO.
 
+mod bypass;
 mod control;
+mod icmp;
+mod options;
 mod receive;
 mod send;
+mod sender;
+mod source_ports;
+#[cfg(test)]
+mod tests;
 
-use crate::packet_io::{Deliver, GsoBatch, PacketIo, SendStats};
-use libc::c_int;
-use receive::ReceiveBuffers;
-use send::DefaultSegment;
-use socket2::{Domain, Protocol, Type};
+pub(crate) use options::get_option;
+
+use crate::packet_io::{Deliver, GsoBatch, PacketIo, Received, SendStats};
+use options::{UDP_GRO, UDP_NO_CHECK6_RX, has_gso, set_option};
+use receive::{DropWatch, ReceiveBuffers};
+use sender::Sender;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-
-// From linux/udp.h. The libc crate does not have them for every C library.
-const UDP_NO_CHECK6_RX: c_int = 102;
-const UDP_SEGMENT: c_int = 103;
-const UDP_GRO: c_int = 104;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 pub(crate) struct Socket {
-    socket: socket2::Socket,
-    address: SocketAddr,
+    /// It receives every packet, and sends those that have none of the other source ports.
+    main: Sender,
+    /// Their ports are consecutive.
+    source_ports: Vec<Sender>,
     gso: bool,
-    default_segment: DefaultSegment,
     buffers: ReceiveBuffers,
+    drops: DropWatch,
+}
+
+/// What the kernel granted to a [`Socket`].
+#[derive(Clone, Default)]
+pub(crate) struct Granted {
+    /// The size of the receive buffer, which includes the kernel's overhead for each packet.
+    pub receive_buffer: usize,
+    pub first_source_port: u16,
+    /// The descriptor of each source port.
+    pub source_ports: Vec<RawFd>,
 }
 
 impl Socket {
-    /// Binds a socket that is never connected: only then does Linux give a datagram with Don't
-    /// Fragment the IPv4 identification 0, and its segments 0, 1, 2 and so on, as the ICRC needs
-    /// (`ip_select_ident_segs` in include/net/ip.h).
     pub fn bind(address: SocketAddr, buffer_size: usize, offload: bool) -> io::Result<Self> {
-        let socket =
-            socket2::Socket::new(Domain::for_address(address), Type::DGRAM, Some(Protocol::UDP))?;
-        let mut this = Self {
-            socket,
-            address,
-            gso: false,
-            default_segment: DefaultSegment::default(),
-            buffers: ReceiveBuffers::new(),
-        };
-        this.set_option(libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)?;
+        let mut main = Sender::new(address)?;
+        let socket = &main.socket;
+        let is_wildcard = address.ip().is_unspecified().into();
         if address.is_ipv4() {
-            this.set_option(libc::IPPROTO_IP, libc::IP_PKTINFO, this.is_wildcard().into())?;
+            set_option(socket, libc::IPPROTO_IP, libc::IP_PKTINFO, is_wildcard)?;
         } else {
-            this.socket.set_only_v6(false)?;
-            this.set_option(libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, this.is_wildcard().into())?;
-            this.set_option(libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO)?;
+            set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, is_wildcard)?;
             // RoCE sends no UDP checksum, which IPv6 otherwise demands.
-            this.set_option(libc::IPPROTO_UDP, UDP_NO_CHECK6_RX, 1)?;
+            set_option(socket, libc::IPPROTO_UDP, UDP_NO_CHECK6_RX, 1)?;
+            for name in [libc::IPV6_RECVTCLASS, libc::IPV6_RECVHOPLIMIT, libc::IPV6_FLOWINFO] {
+                set_option(socket, libc::IPPROTO_IPV6, name, 1).ok();
+            }
         }
+        // An IPv6 socket needs these for its IPv4 packets. A field that the kernel does not show
+        // keeps its default in the envelope.
+        for name in [libc::IP_RECVTOS, libc::IP_RECVTTL] {
+            set_option(socket, libc::IPPROTO_IP, name, 1).ok();
+        }
+        let gso = offload && has_gso(socket);
         if offload {
-            this.gso = this.set_option(libc::IPPROTO_UDP, UDP_SEGMENT, 0).is_ok();
             // If the kernel lacks GRO, packets arrive one by one.
-            this.set_option(libc::IPPROTO_UDP, UDP_GRO, 1).ok();
+            set_option(socket, libc::IPPROTO_UDP, UDP_GRO, 1).ok();
         }
-        this.socket.set_recv_buffer_size(buffer_size)?;
-        this.socket.set_send_buffer_size(buffer_size)?;
-        this.socket.set_nonblocking(true)?;
-        this.socket.bind(&address.into())?;
-        this.address = this.socket.local_addr()?.as_socket().unwrap_or(address);
-        Ok(this)
+        socket.set_recv_buffer_size(buffer_size)?;
+        socket.set_send_buffer_size(buffer_size)?;
+        let drops = DropWatch::new(socket.recv_buffer_size()?);
+        main.bind()?;
+        Ok(Self { main, source_ports: Vec::new(), gso, buffers: ReceiveBuffers::new(), drops })
     }
 
-    fn set_option(&self, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
-        let pointer = (&raw const value).cast();
-        let len = size_of::<c_int>() as libc::socklen_t;
-        // SAFETY: the pointer and length describe `value`, which outlives the call.
-        check(unsafe { libc::setsockopt(self.socket.as_raw_fd(), level, name, pointer, len) })
-            .map(drop)
+    /// Binds further ports to send from, as many as are to be had.
+    pub fn bind_source_ports(&mut self, buffer_size: usize) {
+        self.source_ports = source_ports::bind(self.main.address, buffer_size);
     }
 
-    fn is_wildcard(&self) -> bool {
-        self.address.ip().is_unspecified()
+    fn first_source_port(&self) -> u16 {
+        self.source_ports.first().map_or(0, |first| first.address.port())
     }
 
-    /// Maps an IPv4 address into IPv6 if this is an IPv6 socket.
-    fn in_family(&self, address: IpAddr) -> IpAddr {
-        match address {
-            IpAddr::V4(v4) if self.address.is_ipv6() => v4.to_ipv6_mapped().into(),
-            other => other,
+    pub fn granted(&self) -> Granted {
+        Granted {
+            receive_buffer: self.drops.buffer_size,
+            first_source_port: self.first_source_port(),
+            source_ports: self.source_ports.iter().map(|port| port.socket.as_raw_fd()).collect(),
         }
-    }
-
-    /// The size that the kernel granted, which includes its own overhead for each packet.
-    pub fn receive_buffer_size(&self) -> io::Result<usize> {
-        self.socket.recv_buffer_size()
     }
 }
 
 impl PacketIo for Socket {
     fn address(&self) -> SocketAddr {
-        self.address
+        self.main.address
     }
 
     fn supports_gso(&self) -> bool {
         self.gso
     }
 
-    fn send(&mut self, buffer: &[u8], batches: &[GsoBatch], stats: &mut SendStats) -> usize {
-        self.send_batches(buffer, batches, stats)
+    fn send(
+        &mut self,
+        buffer: &[u8],
+        batches: &[GsoBatch],
+        overdue: bool,
+        stats: &mut SendStats,
+    ) -> usize {
+        self.send_batches(buffer, batches, overdue, stats)
     }
 
-    fn receive(&mut self, budget: usize, deliver: &mut Deliver<'_>) -> io::Result<bool> {
-        self.receive_batches(budget, deliver)
+    fn receive(&mut self, budget: usize, deliver: &mut Deliver<'_>) -> io::Result<Received> {
+        let more = self.receive_batches(budget, deliver)?;
+        Ok(Received { more, dropped: self.drops.new_drops(&self.main.socket) })
     }
 }
 
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.main.socket.as_fd()
     }
 }
 

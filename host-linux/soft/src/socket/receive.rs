@@ -1,17 +1,22 @@
 //! Receiving many datagrams with one system call.
 
 use super::control::{Control, empty_header};
+use super::icmp::{discard_errors, may_be_icmp};
+use super::options::receive_drops;
 use super::{Socket, check};
+use crate::Scoped;
 use crate::packet_io::Deliver;
 use nfsrdma_core::wire::{Envelope, Ident};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::os::fd::AsRawFd;
 
 /// The most datagrams in one `recvmmsg`.
 const ENTRIES: usize = 16;
 /// Room for the largest datagram, which with GRO is a batch of many packets.
 const ENTRY_SIZE: usize = 1 << 16;
+/// After this many unexplained errors in a row, receiving fails.
+const MAX_FAILED_CALLS: usize = 10_000;
 
 /// The buffers for one `recvmmsg`, and what decides how many of them the next call offers.
 pub(super) struct ReceiveBuffers {
@@ -21,6 +26,8 @@ pub(super) struct ReceiveBuffers {
     controls: [Control; ENTRIES],
     /// How many calls in a row have found nothing.
     empty_calls: u8,
+    /// How many calls in a row have failed with no ICMP error to explain it.
+    failed_calls: usize,
     /// How many datagrams fit in the caller's budget, if they are as long as the latest ones.
     entries: usize,
 }
@@ -32,8 +39,40 @@ impl ReceiveBuffers {
             peers: [[0; 28]; ENTRIES],
             controls: [Control::EMPTY; ENTRIES],
             empty_calls: 0,
+            failed_calls: 0,
             entries: ENTRIES,
         }
+    }
+}
+
+/// Notices when the kernel drops arriving datagrams, without a system call for each receive.
+///
+/// The buffer is full when that happens, and all that it holds is read afterwards. So it is enough
+/// to look each time that a fraction of the buffer has been read.
+pub(super) struct DropWatch {
+    pub buffer_size: usize,
+    /// About how much of the buffer has been read since the last look.
+    read: usize,
+    /// The kernel's count at the last look.
+    total: u32,
+}
+
+impl DropWatch {
+    /// About what the kernel charges for a datagram besides its bytes. Some drivers charge a page.
+    const OVERHEAD: usize = 1024;
+
+    pub fn new(buffer_size: usize) -> Self {
+        Self { buffer_size, read: 0, total: 0 }
+    }
+
+    pub fn new_drops(&mut self, socket: &socket2::Socket) -> u32 {
+        if self.read <= self.buffer_size / 8 {
+            return 0;
+        }
+        self.read = 0;
+        let before = self.total;
+        self.total = receive_drops(socket).unwrap_or(before);
+        self.total.wrapping_sub(before)
     }
 }
 
@@ -80,7 +119,7 @@ impl Socket {
             header.msg_control = control.bytes.as_mut_ptr().cast();
             header.msg_controllen = control.bytes.len() as _;
         }
-        let fd = self.socket.as_raw_fd();
+        let fd = self.main.socket.as_raw_fd();
         let no_timeout = std::ptr::null::<libc::timespec>();
         // SAFETY: every header points into `vectors` and `buffers`, with their lengths. They
         // outlive the call, nothing else touches them during it, and any bytes are valid in them.
@@ -101,18 +140,29 @@ impl Socket {
         };
         let count = match result {
             Err(error) if error.raw_os_error() == Some(libc::EAGAIN) => 0,
+            Err(error) if may_be_icmp(&error) => {
+                // An ICMP error that finds the buffer full is not queued. So an empty queue shows
+                // a failure of the socket itself only if it keeps recurring.
+                let was_icmp = discard_errors(&self.main.socket);
+                buffers.failed_calls = if was_icmp { 0 } else { buffers.failed_calls + 1 };
+                return if buffers.failed_calls < MAX_FAILED_CALLS { Ok(true) } else { Err(error) };
+            }
             result => result?,
         };
+        buffers.failed_calls = 0;
 
         for (nth, header) in headers.iter().enumerate().take(count) {
             let control = &mut buffers.controls[nth];
             control.len = header.msg_hdr.msg_controllen as _;
-            let (destination, segment_size) = control.read();
-            let destination =
-                (destination.unwrap_or(self.address.ip()).to_canonical(), self.address.port());
-            let source = parse_sockaddr(&buffers.peers[nth], self.address.is_ipv4());
+            let local = self.main.address;
+            let (peer, port) = parse_sockaddr(&buffers.peers[nth], local.is_ipv4());
+            let ident = Ident::Hidden { guess: 0 };
+            let mut envelope =
+                Envelope::new((peer.address, port), (local.ip(), local.port()), ident);
+            envelope.zone = peer.zone;
+            let segment_size = control.read(&mut envelope);
             let datagram = &buffers.data[nth * ENTRY_SIZE..][..header.msg_len as usize];
-            let envelope = Envelope::new(source, destination, Ident::Hidden { guess: 0 });
+            self.drops.read += datagram.len() + DropWatch::OVERHEAD;
             deliver(&envelope, datagram, segment_size.unwrap_or(ENTRY_SIZE).max(1));
         }
         buffers.empty_calls = if count == 0 { buffers.empty_calls.saturating_add(1) } else { 0 };
@@ -123,10 +173,10 @@ impl Socket {
     }
 }
 
-/// Reads the address and port of a `sockaddr_in`, or else of a `sockaddr_in6`.
-fn parse_sockaddr(raw: &[u8; 28], is_ipv4: bool) -> (IpAddr, u16) {
-    let [_, _, high, low, a, b, c, d, v6 @ .., _, _, _, _] = *raw;
+/// Reads the address, zone and port of a `sockaddr_in`, or else of a `sockaddr_in6`.
+fn parse_sockaddr(raw: &[u8; 28], is_ipv4: bool) -> (Scoped, u16) {
+    let [_, _, high, low, a, b, c, d, v6 @ .., z0, z1, z2, z3] = *raw;
     let address =
         if is_ipv4 { Ipv4Addr::new(a, b, c, d).into() } else { Ipv6Addr::from(v6).to_canonical() };
-    (address, u16::from_be_bytes([high, low]))
+    (Scoped::new(address, u32::from_ne_bytes([z0, z1, z2, z3])), u16::from_be_bytes([high, low]))
 }

@@ -3,7 +3,8 @@
 use super::memory_io::{MemoryIo, SharedWire};
 use super::*;
 use crate::Impairment;
-use crate::send_queue::GIVE_UP_FULL;
+use crate::send_queue::MAX_WAIT;
+use crate::socket::Granted;
 use pcap_file::pcap::PcapReader;
 
 /// A connected pair in which `change` sets the options of `a`, and the wire from `a` to `b`.
@@ -13,7 +14,15 @@ fn pair(mtu: Mtu, change: impl FnOnce(&mut Options)) -> (Pair, SharedWire) {
     change(&mut changed);
     let [a, b] = MemoryIo::pair();
     let wire = a.outgoing.clone();
-    let host = |io, options| Host::new(SoftDevice::on(Box::new(io), usize::MAX, options).unwrap());
+    let host = |io, options| {
+        // No sockets are needed for these ports, and the receiver checks them with each ICRC.
+        let granted = Granted {
+            receive_buffer: usize::MAX,
+            first_source_port: 50_000,
+            source_ports: vec![-1; 8],
+        };
+        Host::new(SoftDevice::on(Box::new(io), granted, options).unwrap())
+    };
     (Pair::connect(host(a, &changed), host(b, &plain), mtu), wire)
 }
 
@@ -96,10 +105,11 @@ fn a_link_that_stays_full_is_retried_and_then_drops_and_counts_packets() {
         assert!(pair.a.soft.is_sending());
         assert!(pair.a.soft.timeout().is_some_and(|timeout| timeout < Duration::from_millis(1)));
         pair.until(|pair| {
-            pair.a.soft.wait(Some(GIVE_UP_FULL)).unwrap();
+            pair.a.soft.wait(Some(MAX_WAIT)).unwrap();
             (pair.a.soft.counters().refused > 0).then_some(())
         });
-        assert!(start.elapsed() >= GIVE_UP_FULL);
+        assert!(start.elapsed() >= MAX_WAIT);
+        pair.until(|pair| (pair.a.obstacle() == Some(Obstacle::SendBufferFull)).then_some(()));
         wire.lock().unwrap().capacity = usize::MAX;
         assert_eq!(pair.next_status(), Status::Success);
     }

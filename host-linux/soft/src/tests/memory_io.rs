@@ -56,13 +56,19 @@ impl PacketIo for MemoryIo {
         self.outgoing.lock().unwrap().gso
     }
 
-    fn send(&mut self, buffer: &[u8], batches: &[GsoBatch], stats: &mut SendStats) -> usize {
+    fn send(
+        &mut self,
+        buffer: &[u8],
+        batches: &[GsoBatch],
+        _: bool,
+        stats: &mut SendStats,
+    ) -> usize {
         let mut wire = self.outgoing.lock().unwrap();
         let taken = batches.len().min(wire.capacity.saturating_sub(wire.in_flight.len()));
         for batch in &batches[..taken] {
             assert!(batch.len <= MAX_GSO_BYTES && batch.packet_count() <= MAX_GSO_SEGMENTS);
             assert!(wire.gso || batch.is_single());
-            let envelope = outgoing_envelope(&batch.route, self.address.port(), 0);
+            let envelope = batch.route.envelope(0);
             wire.in_flight.push_back((envelope, batch.bytes(buffer).into(), batch.segment_size));
         }
         if taken > 0 {
@@ -72,7 +78,7 @@ impl PacketIo for MemoryIo {
         taken
     }
 
-    fn receive(&mut self, budget: usize, deliver: &mut Deliver<'_>) -> io::Result<bool> {
+    fn receive(&mut self, budget: usize, deliver: &mut Deliver<'_>) -> io::Result<Received> {
         let mut wire = self.incoming.lock().unwrap();
         let mut delivered = 0;
         while delivered < budget
@@ -81,7 +87,7 @@ impl PacketIo for MemoryIo {
             deliver(&envelope, &packets, segment_size);
             delivered += packets.len();
         }
-        Ok(!wire.in_flight.is_empty())
+        Ok(Received { more: !wire.in_flight.is_empty(), dropped: 0 })
     }
 }
 

@@ -38,6 +38,10 @@ impl Host {
         Self { soft, memory: vec![0; 2 * LEN], cq, qp, key }
     }
 
+    fn obstacle(&self) -> Option<Obstacle> {
+        self.soft.core().waiting_for(self.qp, self.soft.now()).unwrap()?.obstacle
+    }
+
     fn drive(&mut self) {
         self.soft.receive(&mut self.memory[..]).unwrap();
         self.soft.flush(&mut self.memory[..]);
