@@ -9,7 +9,7 @@ use nfsrdma_core::wire::Route;
 use std::time::{Duration, Instant};
 
 /// For how long the list of interfaces is believed. Fetching it takes many system calls.
-const MAX_AGE: Duration = Duration::from_millis(250);
+const MAX_AGE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct CarrierWatch {
