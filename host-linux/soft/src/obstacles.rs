@@ -9,9 +9,10 @@ use std::net::IpAddr;
 const MAX_PENDING: usize = 1024;
 /// The core visits every slot for each report. One round of reports visits about this many at most.
 const MAX_VISITS: usize = 1 << 18;
-/// The pause after a round, in nanoseconds for each slot that it visited, and at least. It is meant
-/// to be about ten times the round's cost.
+/// The pause after a round, in nanoseconds for each slot that it visited. It is meant to be about
+/// ten times the round's cost.
 const PAUSE_PER_VISIT: u64 = 40;
+/// The shortest pause, in nanoseconds.
 const MIN_PAUSE: u64 = 1_000_000;
 
 /// What a send's error says about this machine.

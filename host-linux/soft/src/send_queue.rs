@@ -73,9 +73,9 @@ impl SendQueue {
         Some((&mut self.buffer[used..end], commit))
     }
 
-    /// Queues a copy of a packet whose ICRC was computed for the IPv4 identification
-    /// `ident`, and recomputes the ICRC if its position in the new batch differs. Returns false if
-    /// the queue must be flushed first.
+    /// Queues a copy of a packet whose ICRC was computed for the IPv4 identification `ident`, and
+    /// recomputes the ICRC if its position in the new batch differs. Returns false if the queue
+    /// must be flushed first.
     pub fn push_copy(&mut self, gso: bool, (route, ident): (Route, u16), packet: &[u8]) -> bool {
         let Some((space, mut commit)) = self.reserve(gso) else { return false };
         let copy = &mut space[..packet.len()];

@@ -97,8 +97,8 @@ impl Socket {
         stats: &mut SendStats,
     ) {
         let mut batch = *batch;
-        // Linux refuses a flow label that the socket has not leased: before 5.3 always, and later
-        // while any program holds an exclusive lease. The ICRC does not cover the label.
+        // Linux refuses a flow label that the socket has not leased: old kernels always, and new
+        // ones while any program holds an exclusive lease. The ICRC does not cover the label.
         if error.raw_os_error() == Some(libc::EINVAL) && batch.route.envelope(0).flow_label != 0 {
             batch.route.flow_label = 0;
             match self.send_some(buffer, &[batch]) {
