@@ -67,17 +67,20 @@ impl From<Error> for Failure {
             Error::Device(NotLocal(_) | NoZone(_) | NoRoute(..) | LinkTooSmall(..)) => {
                 NFSRDMA_HOST_ERR_ADDRESS
             }
-            Error::Kernel(KernelError::PortTaken(_)) => NFSRDMA_HOST_ERR_IN_USE,
+            Error::Kernel(KernelError::PortTaken(_) | KernelError::CardTakesUdpPort(..)) => {
+                NFSRDMA_HOST_ERR_IN_USE
+            }
             Error::Kernel(KernelError::NoSuchDevice(..)) => NFSRDMA_HOST_ERR_INVALID,
             Error::Kernel(KernelError::NotOwned(..) | KernelError::NoAddress(_)) => {
                 NFSRDMA_HOST_ERR_ADDRESS
             }
             Error::NoAnswer(_) => NFSRDMA_HOST_ERR_NO_ANSWER,
+            Error::Obstructed(..) if error.is_no_answer() => NFSRDMA_HOST_ERR_NO_ANSWER,
             Error::Rejected(..) => NFSRDMA_HOST_ERR_REJECTED,
             Error::Disconnected(..) => NFSRDMA_HOST_ERR_DISCONNECTED,
             Error::Transport(..)
             | Error::KernelTransport(..)
-            | Error::Kernel(KernelError::Removed(_))
+            | Error::Kernel(KernelError::Removed(_) | KernelError::ListenerLost(..))
             | Error::Send(SendError::ConnectionLost)
             | Error::Call(CallFailure::ConnectionLost) => NFSRDMA_HOST_ERR_LOST,
             Error::Send(SendError::TooLarge) | Error::Call(CallFailure::Chunk) => {

@@ -1,6 +1,7 @@
 //! Errors, worded so that they can be shown to a user as they are.
 
 use crate::{CallFailure, KernelError, Refusal, SendError};
+use nfsrdma_core::Obstacle;
 use nfsrdma_core::cm::{End, RejectReason};
 use nfsrdma_core::qp::{Failure, Wait};
 use nfsrdma_soft::Scoped;
@@ -16,7 +17,7 @@ pub enum Denial {
     /// The client's address is not allowed.
     #[error("the client's address is not allowed: add it to the server's allow list (--allow)")]
     NotAllowed = 1,
-    /// The server is at its limit of connections, or out of memory.
+    /// The server is at its limit of connections, or of pinned memory.
     #[error(
         "the server has no room for another connection: close some, or raise its limit (--max-connections)"
     )]
@@ -27,6 +28,14 @@ pub enum Denial {
     /// The client's path MTU does not fit the server's link.
     #[error("the client's path MTU is too large for the server's link: lower the client's MTU")]
     Mtu = 4,
+    /// The client has waited for a long time, and the server's shortage has not passed.
+    #[error(
+        "the server has had no room for the connection for a long time: its log says what it lacks"
+    )]
+    Busy = 5,
+    /// The server's device failed to make the connection.
+    #[error("the server could not set the connection up: see its log")]
+    Failed = 6,
 }
 
 impl Denial {
@@ -38,7 +47,7 @@ impl Denial {
 
     pub(crate) fn decode(private_data: &[u8]) -> Option<Self> {
         let code = *private_data.strip_prefix(Self::TAG)?.first()?;
-        [Self::NotAllowed, Self::Full, Self::UpstreamDown, Self::Mtu]
+        [Self::NotAllowed, Self::Full, Self::UpstreamDown, Self::Mtu, Self::Busy, Self::Failed]
             .into_iter()
             .find(|denial| *denial as u8 == code)
     }
@@ -60,7 +69,8 @@ pub enum Error {
     /// The peer did not answer while connecting.
     #[error(
         "no answer from {}: check that it is up, that it has an RDMA device on that address, and \
-         for RoCE that it speaks version 2 and no firewall blocks UDP port 4791 in either direction",
+         for RoCE that it speaks version 2 and no firewall blocks UDP port 4791 in either direction. A \
+         server that is short of memory or descriptors does not answer either, and logs that",
         Scoped::from(*.0)
     )]
     NoAnswer(SocketAddr),
@@ -97,6 +107,9 @@ pub enum Error {
     /// A connection on a kernel device failed.
     #[error("the connection with {0} failed: {1}")]
     KernelTransport(SocketAddr, KernelError),
+    /// No answer came while connecting, for a reason that lies with this machine or the path.
+    #[error("cannot connect with {0}: {1}")]
+    Obstructed(SocketAddr, Obstacle),
 }
 
 impl Error {
@@ -107,6 +120,19 @@ impl Error {
                 true
             }
             Self::KernelTransport(_, cause) => cause.is_no_answer(),
+            // With the other obstacles, the peer was never asked.
+            Self::Obstructed(_, Obstacle::BadIcrc | Obstacle::ReceiveBufferFull) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether it is a lack of memory, descriptors or table space, which may pass.
+    pub(crate) fn is_shortage(&self) -> bool {
+        match self {
+            Self::Invalid(nfsrdma_core::Error::Full(_)) => true,
+            Self::System(_, cause)
+            | Self::Device(nfsrdma_soft::Error::System(_, cause))
+            | Self::Kernel(KernelError::System(_, cause)) => nfsrdma_verbs::is_shortage(cause),
             _ => false,
         }
     }

@@ -42,6 +42,8 @@ mod throttle;
 mod zone;
 
 pub use backend::ConnectionId;
+#[doc(hidden)]
+pub use backend::check_soft_address;
 pub use client::Client;
 pub use dscp::Dscp;
 pub use endpoint::{Endpoint, EndpointEvent};

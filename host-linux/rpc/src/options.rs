@@ -1,6 +1,7 @@
 //! Settings and limits.
 
 use crate::{Binding, Dscp, Error, IpNet, Mtu, ScopedNet};
+use nfsrdma_core::Timeout;
 use nfsrdma_core::rpc::{Config, Role};
 use nfsrdma_core::wire::UDP_PORT;
 use nfsrdma_soft::Scoped;
@@ -73,7 +74,7 @@ pub struct Options {
     pub mtu: Mtu,
     /// How long a client tries to connect. The default is 8 s.
     pub connect_timeout: Duration,
-    /// How long [`crate::Client::call`] waits. The default is 60 s.
+    /// How long [`crate::Client::call`] waits, whatever delays the reply. The default is 60 s.
     pub call_timeout: Duration,
     /// How often a quiet peer is sent a keepalive, a zero-length WRITE, so that a dead one is
     /// noticed. The default is 10 s.
@@ -103,6 +104,10 @@ pub struct Options {
     /// How long a kernel device's connection may complete no work before it is ended. This is
     /// longer than Linux's own retries, which take 15 s.
     pub(crate) stall_timeout: Duration,
+    /// How long a server lets a client wait for memory, descriptors or a connection to be closed.
+    pub(crate) shortage_timeout: Duration,
+    /// For tests: the ACK timeout that a client on the software device asks for.
+    pub(crate) ack_timeout: Option<Timeout>,
 }
 
 impl std::fmt::Debug for Options {
@@ -158,6 +163,8 @@ impl Options {
             allow_scoped: Vec::new(),
             machine: Machine::REAL,
             stall_timeout: Duration::from_secs(30),
+            shortage_timeout: Duration::from_secs(25),
+            ack_timeout: None,
         }
     }
 

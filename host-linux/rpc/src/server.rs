@@ -72,7 +72,8 @@ impl Server {
     }
 
     /// Waits for the next call, for `timeout` at most. Only this frees the connections that have
-    /// ended, which until then count towards [`Options::max_connections`].
+    /// ended, which until then count towards [`Options::max_connections`]: a client that needs
+    /// the place of one waits for it, for 25 s at most.
     pub fn next_call(&mut self, timeout: Option<Duration>) -> Result<Option<Call>, Error> {
         let start = Instant::now();
         self.progress.with(|endpoint| {

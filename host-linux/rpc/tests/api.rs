@@ -1,6 +1,5 @@
 //! The blocking client and server, over real sockets on loopback.
 
-use nfsrdma_core::qp::Failure;
 use nfsrdma_rpc::*;
 use std::net::{IpAddr, SocketAddr};
 use std::thread;
@@ -151,6 +150,13 @@ fn queued_replies_hold_back_further_calls_and_are_sent_before_the_server_goes() 
     assert_eq!(next_reply_len(&mut client), 24);
 
     (0..=CALLS).for_each(|xid| call(&mut client, xid));
+    // The congestion window lets the later calls go only when the earlier ones are acknowledged.
+    let start = Instant::now();
+    while !client.is_flushed(id) {
+        assert!(Some(start.elapsed()) < LIMIT);
+        while client.next_event().is_some() {}
+        client.wait(Some(Duration::from_millis(10))).and_then(|()| client.drive()).unwrap();
+    }
     let calls: Vec<_> = (0..CALLS).map(|_| server.next_call(LIMIT).unwrap().unwrap()).collect();
     for call in calls {
         server.reply(call, Ok(&vec![7; LEN])).unwrap();
@@ -162,61 +168,6 @@ fn queued_replies_hold_back_further_calls_and_are_sent_before_the_server_goes() 
             assert_eq!(next_reply_len(&mut client), LEN + 24);
         }
     });
-}
-
-#[test]
-fn pauses_longer_than_the_retry_budget_harm_neither_side() {
-    let (mut server, address, options) =
-        server("127.0.0.1", |options| options.keepalive = Some(Duration::from_millis(20)));
-    let pause = Duration::from_secs(5);
-    let client = thread::spawn(move || {
-        let mut client = Client::connect(address, &options).unwrap();
-        client.call(ECHO, &[]).unwrap();
-        thread::sleep(pause);
-        client.call(ECHO, &[]).unwrap()
-    });
-    for pause in [pause, Duration::ZERO] {
-        let call = server.next_call(LIMIT).unwrap().unwrap();
-        server.reply(call, Ok(b"here")).unwrap();
-        thread::sleep(pause);
-    }
-    assert_eq!(client.join().unwrap(), b"here");
-}
-
-#[test]
-fn a_peer_that_dies_silently_is_noticed_and_explained() {
-    let mut options = Options::new(&Nfs);
-    options.udp_port = 0;
-    options.keepalive = Some(Duration::from_millis(20));
-    let address = "127.0.0.1:20049".parse().unwrap();
-    let mut server = Endpoint::listen(address, &options).unwrap();
-    options.udp_port = server.udp_address().port();
-    let mut client = Endpoint::client(address.ip(), &options).unwrap();
-    client.connect(address).unwrap();
-    let start = Instant::now();
-    let mut client_alive = true;
-    while start.elapsed() < LIMIT.unwrap() {
-        if client_alive {
-            client.drive().unwrap();
-            client.flush();
-        }
-        server.wait(Some(Duration::from_millis(5))).and_then(|()| server.drive()).unwrap();
-        match server.next_event() {
-            Some(EndpointEvent::Request(id)) => server.accept(id).unwrap(),
-            Some(EndpointEvent::Connected(_)) => client_alive = false,
-            Some(EndpointEvent::Ended(_, error)) => {
-                assert!(matches!(error, Error::Transport(_, Failure::NoAck { .. })));
-                assert!(
-                    error
-                        .to_string()
-                        .ends_with("the peer is down or unreachable, or its queue pair is gone")
-                );
-                return;
-            }
-            _ => {}
-        }
-    }
-    panic!("the server never noticed");
 }
 
 #[test]

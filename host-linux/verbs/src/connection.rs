@@ -30,6 +30,10 @@ pub(crate) struct Watchdog {
     pub sends: u32,
     /// Checks since one of them last completed.
     pub stalled: u32,
+    /// The longest message, which one request may carry.
+    pub max_message: u32,
+    /// The most that other connections have had to send at once, since a request last completed.
+    pub competing_bytes: u64,
     /// Whether anything has completed since the last check.
     pub active: bool,
     /// Whether the last check found its port down.
@@ -51,6 +55,8 @@ pub(crate) struct Connection {
     pub private_data: Vec<u8>,
     /// When to stop waiting for it to be established, or for the cause of a flush.
     pub deadline: Option<Instant>,
+    /// Whether its SENDs with invalidate go as plain SENDs, because the provider has refused one.
+    pub refuses_invalidation: bool,
     pub watchdog: Watchdog,
     /// The best explanation so far of its queue pair's failure.
     pub failure: Option<Error>,
@@ -69,6 +75,7 @@ impl Connection {
             params: ConnParams::default(),
             private_data: Vec::new(),
             deadline: None,
+            refuses_invalidation: false,
             watchdog: Watchdog::default(),
             failure: None,
         }
@@ -111,6 +118,18 @@ impl Channel<'_> {
             ChannelError
         })
     }
+
+    /// A refused post leaves the queue pair as it was. So if the provider lacks this operation, the
+    /// message goes as a plain SEND, and the client invalidates its key itself.
+    fn send_with_invalidate(&mut self, id: u32, span: Span, key: Key) -> Result<(), ChannelError> {
+        let Connection { queues, refuses_invalidation, .. } = &mut *self.connection;
+        let queues = queues.as_mut().ok_or(ChannelError)?;
+        if !*refuses_invalidation && queues.post(id, Work::Send(span, Some(key))).is_ok() {
+            return Ok(());
+        }
+        *refuses_invalidation = true;
+        self.with_queues(|queues| queues.post(id, Work::Send(span, None)))
+    }
 }
 
 impl rpc::Channel for Channel<'_> {
@@ -139,7 +158,10 @@ impl rpc::Channel for Channel<'_> {
     }
 
     fn post(&mut self, id: u32, work: Work) -> Result<(), ChannelError> {
-        self.with_queues(|queues| queues.post(id, work))?;
+        match work {
+            Work::Send(span, Some(key)) => self.send_with_invalidate(id, span, key)?,
+            _ => self.with_queues(|queues| queues.post(id, work))?,
+        }
         self.connection.watchdog.sends += u32::from(!matches!(work, Work::Receive(_)));
         Ok(())
     }

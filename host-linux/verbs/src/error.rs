@@ -88,17 +88,44 @@ pub enum Error {
         vendor: u32,
     },
     /// No request completed in this time, and the device had not given up.
-    #[error("nothing was acknowledged for {0:?}: the peer is down or unreachable, or stuck")]
+    #[error(
+        "nothing was acknowledged for {0:?}: the peer is down, unreachable or stuck, or the path to it is badly congested"
+    )]
     Stalled(Duration),
     /// A call failed.
     #[error("cannot {0}: {1}")]
     System(&'static str, io::Error),
+    /// A connection's local address has moved to another port or device.
+    #[error("our address has moved to another port, as after a bond's failover: connect anew")]
+    AddressMoved,
+    /// A listener's address has moved, and it could not listen there again, for this reason.
+    #[error("cannot listen on {0} again, after that address moved to another port: {1}")]
+    ListenerLost(SocketAddr, String),
+    /// The software device was chosen on an address whose card, of this name, takes its packets.
+    #[error(
+        "the software device would receive nothing on {0}, because {1} has RoCEv2 on and takes UDP \
+         port 4791 in hardware. Use {1} as the RDMA device, with none of the software device's \
+         settings, or use an address on another interface. On mlx5 you can also turn RoCE off: \
+         `devlink dev param set DEV name enable_roce value false cmode driverinit`, and then \
+         `devlink dev reload DEV`"
+    )]
+    CardTakesUdpPort(IpAddr, String),
+}
+
+/// Whether a call failed for lack of memory, descriptors or table space, so that it may work later.
+pub fn is_shortage(error: &io::Error) -> bool {
+    use libc::{EAGAIN, EMFILE, ENFILE, ENOBUFS, ENOMEM, ENOSPC};
+    matches!(error.raw_os_error(), Some(ENOMEM | ENOBUFS | EMFILE | ENFILE | EAGAIN | ENOSPC))
 }
 
 impl Error {
     /// Whether it means that the peer has stopped answering.
     pub fn is_no_answer(&self) -> bool {
         matches!(self, Self::Stalled(_) | Self::Work { status: IBV_WC_RETRY_EXC_ERR, .. })
+    }
+
+    pub(crate) fn is_shortage(&self) -> bool {
+        matches!(self, Self::System(_, cause) if is_shortage(cause))
     }
 
     /// Whether it is a flush, which only follows from another failure.

@@ -15,11 +15,13 @@ mod limits;
 mod machine;
 mod owned;
 mod queues;
+mod roce_addresses;
 mod token;
 mod zone;
 
 pub use connection::Channel;
-pub use error::Error;
+pub use error::{Error, is_shortage};
 pub use host::{Event, Host};
 pub use machine::{Contract, Library, Machine};
+pub use roce_addresses::{RoceAddress, roce_addresses};
 pub use token::Token;

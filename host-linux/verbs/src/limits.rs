@@ -7,6 +7,14 @@ use std::ffi::c_int;
 /// The most READs that a server wants outstanding on a connection.
 const READ_DEPTH: c_int = 16;
 
+/// The vendors whose devices SEND with invalidate if they have `IBV_DEVICE_MEM_MGT_EXTENSIONS`:
+/// Mellanox, and Soft-RoCE (`RXE_VENDOR_ID`).
+///
+/// The flag alone does not show it, and trying is not safe. Broadcom's bnxt_re has the flag and takes
+/// the request, which then fails and stops the queue pair (spdk/spdk#3926). A plain SEND always works,
+/// and only makes the client invalidate its key itself.
+const INVALIDATING_VENDORS: [u32; 2] = [0x00_02c9, 0xff_ffff];
+
 /// A client's responder resources, or a server's initiator depth: the READs outstanding at once.
 pub(crate) fn read_depth(device: &ibv_device_attr, role: Role) -> u8 {
     let most = match role {
@@ -42,7 +50,8 @@ pub(crate) fn fit(
     config.max_message = config.max_message.min(port.max_msg_sz & !3);
     // A key from `ibv_reg_mr` cannot be invalidated, so a client must not offer remote
     // invalidation.
-    config.remote_invalidation &=
-        config.role == Role::Server && device.device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS != 0;
+    config.remote_invalidation &= config.role == Role::Server
+        && device.device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS != 0
+        && INVALIDATING_VENDORS.contains(&device.vendor_id);
     config.check().map(|()| config).map_err(|_| "its memory regions or messages are too small")
 }

@@ -6,6 +6,7 @@ use nfsrdma_abi::*;
 use rustix::process::{Resource, getrlimit};
 use std::ffi::{c_int, c_uint, c_void};
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 /// A machine's RDMA devices, addresses and libraries.
@@ -17,13 +18,15 @@ pub struct Machine {
     pub addresses: fn() -> Vec<SocketAddr>,
     /// The bytes that this process may lock, if there is a limit.
     pub memlock: fn() -> Option<u64>,
+    /// Where sysfs is mounted.
+    pub sysfs: fn() -> PathBuf,
     /// Loads the libraries.
     pub library: fn() -> Result<&'static Library, Error>,
 }
 
 impl Machine {
     /// The machine that this process runs on.
-    pub const REAL: Self = Self { devices, addresses, memlock, library };
+    pub const REAL: Self = Self { devices, addresses, memlock, sysfs: || "/sys".into(), library };
 }
 
 fn devices() -> Vec<String> {

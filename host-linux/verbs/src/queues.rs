@@ -142,7 +142,8 @@ impl Queues {
             };
             let doing = "make a queue pair";
             check((library.rdma_create_qp)(id.get(), memory.pd.get(), &mut attributes), doing)?;
-            Self { qp: Owned::new(id.get(), library.rdma_destroy_qp, doing)?, cq, memory }
+            let qp = Owned::new(id.get(), library.rdma_destroy_qp, doing)?;
+            Self { qp, cq, memory }
         };
         queues.arm().map(|()| queues)
     }

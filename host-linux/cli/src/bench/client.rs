@@ -3,6 +3,7 @@
 use super::program::{self, Operation, Outgoing, PatternBuffer};
 use crate::failure::Failure;
 use crate::latency::{Latency, Recorder};
+use nfsrdma_core::qp::WaitingFor;
 use nfsrdma_rpc::{
     CallFailure, ConnectionId, Endpoint, EndpointEvent, Error, Message, Refusal, ReplyHeader,
     SendError,
@@ -11,8 +12,10 @@ use serde::Serialize;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-/// How long the server may go without answering anything.
+/// How long the server may go without answering anything, or moving any data.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
+/// More packets than keepalives and their ACKs account for in that time.
+const IDLE_PACKETS: u64 = 16;
 
 pub struct Workload {
     pub name: &'static str,
@@ -40,7 +43,27 @@ pub struct Client {
     pub xid: u32,
 }
 
+/// When something was last seen to move, and how many packets had been received by then.
+struct ProgressMark {
+    time: Instant,
+    packets: u64,
+}
+
 impl Client {
+    fn progress_mark(&self) -> ProgressMark {
+        ProgressMark {
+            time: Instant::now(),
+            packets: self.endpoint.device_counters().packets_received,
+        }
+    }
+
+    /// Whether the lack of a reply is only due to a slow or congested path.
+    fn is_only_slow(&self, since: &ProgressMark) -> bool {
+        let wait = self.endpoint.waiting_for(self.id);
+        self.progress_mark().packets - since.packets > IDLE_PACKETS
+            || wait.is_some_and(|wait| wait.reason == WaitingFor::Congestion)
+    }
+
     /// Makes calls for `duration`, and at least one.
     pub fn run(&mut self, workload: &Workload, duration: Duration) -> Result<Measurement, Failure> {
         let &Workload { name, operation, bytes, in_flight } = workload;
@@ -49,7 +72,7 @@ impl Client {
         let mut call = Outgoing::default();
         let mut buffer = PatternBuffer::new();
         let start = Instant::now();
-        let mut last_reply = start;
+        let mut last_progress = self.progress_mark();
         loop {
             while let Some(event) = self.endpoint.next_event() {
                 if let EndpointEvent::Ended(_, error) = event {
@@ -59,9 +82,9 @@ impl Client {
             while let Some(xid) =
                 self.endpoint.receive(self.id, |message| check(message, workload)).transpose()?
             {
-                last_reply = Instant::now();
+                last_progress = self.progress_mark();
                 if let Some(sent) = outstanding.remove(&xid) {
-                    times.record(last_reply - sent);
+                    times.record(last_progress.time - sent);
                 }
             }
             let more = start.elapsed() < duration || times.count() == 0;
@@ -82,9 +105,14 @@ impl Client {
                 call.clear();
             }
             self.endpoint.flush();
-            let left = REPLY_TIMEOUT.checked_sub(last_reply.elapsed());
-            self.endpoint
-                .wait(Some(left.ok_or_else(|| self.endpoint.no_reply(self.id, REPLY_TIMEOUT))?))?;
+            let left = REPLY_TIMEOUT.saturating_sub(last_progress.time.elapsed());
+            if left.is_zero() {
+                if !self.is_only_slow(&last_progress) {
+                    return Err(self.endpoint.no_reply(self.id, REPLY_TIMEOUT).into());
+                }
+                last_progress = self.progress_mark();
+            }
+            self.endpoint.wait(Some(left))?;
             self.endpoint.drive()?;
         }
         let calls = times.count();

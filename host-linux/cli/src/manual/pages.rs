@@ -52,6 +52,8 @@ pub const PAGES: &[Page] = &[
             "The upstream sees the gateway's address in place of each client's, so its exports must \
              admit that address, and `--allow` decides who gets in. An export needs `insecure` unless \
              the gateway has `--resvport`, with which any user on an allowed client is trusted as root is.",
+            "A client beyond `--max-connections` is rejected. One that meets a shortage of memory, \
+             descriptors or ports waits, and the log says why.",
             PORTS,
         ],
         examples: &[

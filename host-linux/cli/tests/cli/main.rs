@@ -8,5 +8,6 @@ mod nfsd;
 mod reconnect;
 mod relay;
 mod run;
+mod shortages;
 mod snapshot;
 mod support;

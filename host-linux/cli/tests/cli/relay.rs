@@ -6,14 +6,14 @@ use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
 /// A TCP client's way to `upstream`: through the proxy, over RDMA, and through the gateway.
-struct Chain {
-    gateway: Daemon,
-    proxy: Daemon,
+pub struct Chain {
+    pub gateway: Daemon,
+    pub proxy: Daemon,
     front: String,
 }
 
 impl Chain {
-    fn to(upstream: SocketAddr) -> Self {
+    pub fn to(upstream: SocketAddr) -> Self {
         let middle = address();
         let front = format!("{}:12049", address());
         let gateway = Daemon::start(&format!("gateway --listen {middle} --upstream {upstream}"));
@@ -24,7 +24,7 @@ impl Chain {
         }
     }
 
-    fn connect(&self) -> TcpStream {
+    pub fn connect(&self) -> TcpStream {
         TcpStream::connect(&self.front).unwrap()
     }
 
@@ -84,6 +84,52 @@ fn ping_explains_what_it_was_waiting_for_when_the_server_dies() {
     let explained = ["for an ACK for PSN", "acknowledged the call, but has not answered"]
         .map(|why| error.contains(why));
     assert!(code == 3 && explained.contains(&true), "{error}");
+}
+
+#[test]
+fn ping_names_a_wrong_icrc_and_does_not_blame_the_server() {
+    // An answer whose addresses are not those that its ICRC was computed for, as behind NAT.
+    let server = address();
+    let mirror = UdpSocket::bind((server.as_str(), 4791)).unwrap();
+    mirror.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
+    std::thread::spawn(move || {
+        let mut packet = [0; 512];
+        while let Ok((len, client)) = mirror.recv_from(&mut packet) {
+            mirror.send_to(&packet[..len], client).unwrap();
+        }
+    });
+    let (code, _, error) = run(&format!("ping {server} --timeout 1"));
+    let expected =
+        format!("cannot connect with {server}:20049: the peer's packets arrive with a wrong ICRC");
+    assert!(code == 3 && error.contains(&expected), "{error}");
+}
+
+#[test]
+fn a_dscp_offload_and_zones_are_honoured_or_refused() {
+    let listen = address();
+    let _gateway = Daemon::start(&format!(
+        "gateway --listen {listen} --upstream {} --dscp ef --no-offload",
+        upstream()
+    ));
+    let capture = tempfile::NamedTempFile::new().unwrap();
+    let path = capture.path().display();
+    assert_eq!(run(&format!("ping {listen} --count 1 --dscp AF31 --pcap {path}")).0, 0);
+    // An IPv4 header starts with 0x45 and the TOS, whose low bits say ECN-capable.
+    let packets = std::fs::read(capture.path()).unwrap();
+    for dscp in [26, 46] {
+        assert!(packets.windows(3).any(|bytes| bytes == [0x45, dscp << 2 | 2, 0]), "{dscp}");
+    }
+    for (arguments, text) in [
+        ("ping 127.0.0.1 --dscp 104", "from 0 to 63"),
+        ("ping 127.0.0.1 --no-offload --device mlx4_0", "only the software device"),
+        ("ping fe80::1", "needs a zone"),
+        ("ping ::1 --bind fe80::1", "needs a zone"),
+        ("bench --listen [fe80::1]:7", "needs a zone"),
+        ("proxy --listen ::1 --upstream fe80::1%nowhere", "no interface \"nowhere\""),
+    ] {
+        let (code, _, error) = run(arguments);
+        assert!(code == 2 && error.contains(text), "{arguments}: {error}");
+    }
 }
 
 #[test]

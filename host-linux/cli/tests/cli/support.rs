@@ -1,6 +1,6 @@
 //! Running the command, and a TCP RPC server to put behind it.
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
@@ -74,6 +74,16 @@ impl Daemon {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Lets it open only `spare` more descriptors, or with `None` as many as the test may.
+    pub fn limit_descriptors(&self, spare: Option<usize>) {
+        let is_free =
+            |fd: &u64| std::fs::read_link(format!("/proc/{}/fd/{fd}", self.child.id())).is_err();
+        let own = getrlimit(Resource::Nofile);
+        let current = spare.map_or(own.current, |spare| (0..).filter(is_free).nth(spare));
+        let limit = Rlimit { current, maximum: own.maximum };
+        prlimit(Some(Pid::from_child(&self.child)), Resource::Nofile, limit).unwrap();
     }
 
     /// Sends SIGTERM, and returns how long a clean exit took.

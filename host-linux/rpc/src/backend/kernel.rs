@@ -17,7 +17,8 @@ pub(super) struct Kernel {
     connect_timeout: Duration,
     /// All zero: the device counts its own packets.
     counters: DeviceCounters,
-    reported_removal: bool,
+    /// The devices' names, as they were when it was opened or last listened anew.
+    name: String,
 }
 
 fn token(id: ConnectionId) -> Token {
@@ -26,6 +27,10 @@ fn token(id: ConnectionId) -> Token {
 
 fn id(token: Token) -> ConnectionId {
     ConnectionId(token.0 as u64)
+}
+
+fn device_names(host: &Host) -> String {
+    host.devices().collect::<Vec<_>>().join(",")
 }
 
 impl Kernel {
@@ -43,11 +48,11 @@ impl Kernel {
         let mut host = Host::open(&options.machine, address.with_port(0), name, stall_timeout)?;
         host.set_traffic_class(options.dscp.map(Dscp::traffic_class));
         Ok(Self {
+            name: device_names(&host),
             host,
             config: *config,
             connect_timeout: options.connect_timeout,
             counters: DeviceCounters::default(),
-            reported_removal: false,
         })
     }
 
@@ -62,23 +67,13 @@ impl Kernel {
             Some(port) => self.host.listen(port, options.backlog(), &self.config)?,
             None => {}
         }
-        Ok(Opened {
-            name: self.host.devices().collect::<Vec<_>>().join(","),
-            udp_address: local.address.with_port(UDP_PORT),
-            backend: Box::new(self),
-        })
+        Ok(Opened { udp_address: local.address.with_port(UDP_PORT), backend: Box::new(self) })
     }
 
     fn start_engine(&mut self, id: ConnectionId) -> Result<Engine, Error> {
         let config = self.host.prepare(token(id), &self.config)?;
         let private_data = self.host.private_data(token(id)).to_vec();
         start_engine(&config, self.channel(id), &private_data)
-    }
-
-    fn report_removal(&mut self) -> Option<Event> {
-        let Some(KernelError::Removed(name)) = self.host.gone() else { return None };
-        let is_news = !std::mem::replace(&mut self.reported_removal, true);
-        is_news.then_some(Event::DeviceRemoved(name))
     }
 }
 
@@ -98,6 +93,11 @@ impl Backend for Kernel {
         let engine = self.start_engine(id)?;
         self.host.accept(token(id))?;
         Ok(engine)
+    }
+
+    /// Destroying a request's CM ID sends a REJ, so librdmacm has no way to drop it.
+    fn drop_request(&mut self, _: ConnectionId) -> bool {
+        false
     }
 
     fn disconnect(&mut self, id: ConnectionId, denial: Option<Denial>) {
@@ -125,12 +125,21 @@ impl Backend for Kernel {
             path_mtu: self.host.mtu(token(id)),
             waiting_for: None,
             has_unacknowledged_sends: self.host.sends(token(id)) > 0,
+            refuses_invalidation: self.host.refuses_invalidation(token(id)),
             failure: (!self.host.is_ending(token(id))).then_some(qp::Failure::Stopped),
         }
     }
 
     fn counters(&self) -> &DeviceCounters {
         &self.counters
+    }
+
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn listener_failure(&self) -> Option<KernelError> {
+        self.host.listener_failure()
     }
 
     fn receive(&mut self) -> Result<(), Error> {
@@ -141,8 +150,7 @@ impl Backend for Kernel {
     fn flush(&mut self) {}
 
     fn next_event(&mut self) -> Option<Event> {
-        let Some(event) = self.host.next_event() else { return self.report_removal() };
-        Some(match event {
+        Some(match self.host.next_event()? {
             verbs::Event::Request(token, peer) => Event::Request(id(token), peer, None),
             verbs::Event::Established(token) => {
                 Event::Established(id(token), self.host.private_data(token).into())
@@ -155,6 +163,18 @@ impl Backend for Kernel {
                 Event::Ended(id(token), Cause::Cm(end, denial))
             }
             verbs::Event::Failed(token, error) => Event::Ended(id(token), Cause::Kernel(error)),
+            verbs::Event::ListenerMoved(limit) => {
+                tracing::warn!(
+                    "the listener's address has moved to another port, as after a bond's failover: \
+                     trying to listen again, for up to {limit:?}"
+                );
+                return self.next_event();
+            }
+            verbs::Event::ListeningAgain => {
+                self.name = device_names(&self.host);
+                tracing::info!(device = self.name, "listening again");
+                return self.next_event();
+            }
         })
     }
 

@@ -5,16 +5,18 @@ mod kernel;
 mod soft;
 #[cfg(test)]
 mod tests;
+mod udp_port;
 
 pub(crate) use channel::Channel;
+pub use udp_port::check_soft_address;
 
 use crate::{Denial, DeviceChoice, Error, KernelError, Mtu, Options};
 use nfsrdma_core::cm::End;
 use nfsrdma_core::rpc::{self, Config, Slot};
 use nfsrdma_core::storage::Allocate;
-use nfsrdma_core::{DeviceCounters, qp};
+use nfsrdma_core::wire::UDP_PORT;
+use nfsrdma_core::{DeviceCounters, Obstacle, qp};
 use nfsrdma_soft::{Heap, Scoped};
-use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -34,8 +36,11 @@ pub(crate) trait Backend: AsFd + Send + Sync {
     /// Sends a REQ, and returns the connection's engine, whose receives are posted.
     fn connect(&mut self, server: SocketAddr) -> Result<(ConnectionId, Engine), Error>;
     /// Answers a request with a REP, and likewise returns the engine. After a failure the request
-    /// remains to be rejected and closed.
+    /// remains, to be accepted later, or rejected and closed.
     fn accept(&mut self, id: ConnectionId) -> Result<Engine, Error>;
+    /// Frees a request without a REJ, so that the client retransmits its REQ. Returns false, and
+    /// keeps the request, if the device cannot do that.
+    fn drop_request(&mut self, id: ConnectionId) -> bool;
     /// Ends a connection in any state, but keeps its arena. A request is rejected, with `denial` as
     /// the REJ's private data.
     fn disconnect(&mut self, id: ConnectionId, denial: Option<Denial>);
@@ -49,6 +54,10 @@ pub(crate) trait Backend: AsFd + Send + Sync {
     /// What the device knows of a connection's queue pair, like `ibv_query_qp`.
     fn query(&self, id: ConnectionId) -> QpStatus;
     fn counters(&self) -> &DeviceCounters;
+    /// `soft`, or the kernel devices' names with commas between.
+    fn name(&self) -> String;
+    /// Why a server can take no more clients, once that is so for good.
+    fn listener_failure(&self) -> Option<KernelError>;
 
     /// Processes what has arrived, without waiting.
     fn receive(&mut self) -> Result<(), Error>;
@@ -69,16 +78,14 @@ pub(crate) enum Event {
     /// A work request's ID, and the bytes received, or `None` if it failed.
     Completed(ConnectionId, u32, Option<u32>),
     Ended(ConnectionId, Cause),
-    /// The listener's kernel device, which has this name, has been removed.
-    DeviceRemoved(String),
 }
 
 /// Why a connection has ended: an [`Error`] that lacks only the peer's address.
 pub(crate) enum Cause {
     /// The connection manager ended it. One of our own servers gives a denial with its REJ.
     Cm(End, Option<Denial>),
-    /// Our own kernel refused to send the REQ, so the peer is not to blame for the silence.
-    NotSent(io::Error),
+    /// No answer came while connecting, and the peer is not to blame.
+    Obstacle(Obstacle),
     Qp(qp::Failure),
     Kernel(KernelError),
 }
@@ -89,7 +96,7 @@ impl Cause {
             Self::Cm(End::NoAnswer, _) => Error::NoAnswer(peer),
             Self::Cm(End::Rejected(reason), denial) => Error::Rejected(peer, reason, denial),
             Self::Cm(end, _) => Error::Disconnected(peer, end),
-            Self::NotSent(error) => Error::System(format!("send to {}", Scoped::from(peer)), error),
+            Self::Obstacle(obstacle) => Error::Obstructed(peer, obstacle),
             Self::Qp(failure) => Error::Transport(peer, failure),
             Self::Kernel(error) => Error::KernelTransport(peer, error),
         }
@@ -103,6 +110,8 @@ pub(crate) struct QpStatus {
     pub waiting_for: Option<qp::Wait>,
     /// From a kernel device, which says no more than this: the send queue is not empty.
     pub has_unacknowledged_sends: bool,
+    /// From a kernel device: its SENDs with invalidate go as plain SENDs.
+    pub refuses_invalidation: bool,
     /// What to report if the engine has lost the connection. It is `None` if an [`Event::Ended`]
     /// with a more precise cause will follow.
     pub failure: Option<qp::Failure>,
@@ -111,8 +120,6 @@ pub(crate) struct QpStatus {
 /// A backend, with the facts about it that never change.
 pub(crate) struct Opened {
     pub backend: Box<dyn Backend>,
-    /// `soft`, or the kernel devices' names with commas between.
-    pub name: String,
     pub udp_address: SocketAddr,
 }
 
@@ -149,6 +156,9 @@ pub(crate) fn open(local: Local, config: &Config, options: &Options) -> Result<O
             Err(error) => return Err(error.into()),
         },
         _ => {}
+    }
+    if local.udp_port == UDP_PORT {
+        udp_port::check(&options.machine, local.address)?;
     }
     soft::open(local, config, options)
 }

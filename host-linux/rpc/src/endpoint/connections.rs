@@ -6,12 +6,9 @@ use crate::zone::with_zone;
 use crate::{Denial, Error};
 use nfsrdma_core::Resource;
 use nfsrdma_core::rpc::Role;
-use nfsrdma_soft::Scoped;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Instant;
-
-const STALE: nfsrdma_core::Error = nfsrdma_core::Error::Stale(Resource::Connection);
 
 impl Endpoint {
     /// Starts to connect. [`EndpointEvent::Connected`] or [`EndpointEvent::Ended`] follows.
@@ -32,32 +29,29 @@ impl Endpoint {
         Ok(id)
     }
 
-    fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         self.connections.len() >= self.options.max_connections
     }
 
-    fn add(&mut self, id: ConnectionId, peer: SocketAddr, engine: Option<Engine>) {
+    pub(super) fn add(
+        &mut self,
+        id: ConnectionId,
+        peer: SocketAddr,
+        engine: Option<Engine>,
+    ) -> &mut Connection {
         let connection = Connection {
             peer,
             phase: Phase::Opening,
             engine,
+            request: None,
             queued_replies: VecDeque::new(),
             ready_is_queued: false,
             active: true,
         };
-        self.connections.insert(id, connection);
         self.next_keepalive =
             self.next_keepalive.or(self.options.keepalive.map(|period| Instant::now() + period));
         self.needs_flush = true;
-    }
-
-    /// Accepts a request. If that fails, the request is rejected and closed.
-    pub fn accept(&mut self, id: ConnectionId) -> Result<(), Error> {
-        let request = self.connections.get_mut(&id).filter(|request| request.engine.is_none());
-        let request = request.ok_or(STALE)?;
-        self.needs_flush = true;
-        let accepted = self.backend.accept(id).map(|engine| request.engine = Some(engine));
-        accepted.inspect_err(|_| self.reject(id, Denial::Full))
+        self.connections.entry(id).insert_entry(connection).into_mut()
     }
 
     /// Rejects a request, and closes it.
@@ -80,51 +74,8 @@ impl Endpoint {
         }
         self.backend.close(id);
         self.needs_flush = true;
-        if let Some((request, peer)) = self.waiting_requests.pop_front() {
-            self.on_request(request, peer, None);
-        }
-    }
-
-    /// Whether a connection has ended whose place is not yet promised to a waiting request.
-    fn will_have_room(&self) -> bool {
-        let ended = self.connections.values().filter(|connection| connection.phase == Phase::Ended);
-        ended.count() > self.waiting_requests.len()
-    }
-
-    /// Ends a request that was never added to the connections.
-    pub(super) fn refuse_request(&mut self, id: ConnectionId, denial: Option<Denial>) {
-        self.backend.disconnect(id, denial);
-        self.backend.close(id);
-        self.needs_flush = true;
-    }
-
-    pub(super) fn on_request(
-        &mut self,
-        id: ConnectionId,
-        peer: SocketAddr,
-        device_denial: Option<Denial>,
-    ) {
-        let denial = (!self.options.allows(peer)).then_some(Denial::NotAllowed).or(device_denial);
-        // A client that disconnects and connects again may be back before the owner has closed its
-        // old connection.
-        if denial.is_none() && self.is_full() && self.will_have_room() {
-            self.waiting_requests.push_back((id, peer));
-            return;
-        }
-        if let Some(denial) = denial.or(self.is_full().then_some(Denial::Full)) {
-            if self.log.allows() {
-                tracing::warn!(client = %Scoped::from(peer), "refused a connection: {denial}");
-            }
-            self.refuse_request(id, Some(denial));
-            return;
-        }
-        self.add(id, peer, None);
-        if !self.accepts_all {
-            self.events.push_back(EndpointEvent::Request(id));
-        } else if let Err(error) = self.accept(id)
-            && self.log.allows()
-        {
-            tracing::warn!("could not accept a client: {error}");
+        if !self.waiting_requests.is_empty() {
+            self.next_retry = Some(Instant::now());
         }
     }
 
@@ -141,12 +92,9 @@ impl Endpoint {
 
     /// Disconnects, and tells the owner why. Only a connection's first cause is reported.
     pub(super) fn end(&mut self, id: ConnectionId, cause: Cause) {
-        if let Some(nth) = self.waiting_requests.iter().position(|(request, _)| *request == id) {
-            self.waiting_requests.remove(nth);
-            self.refuse_request(id, None);
-            return;
-        }
-        let Some(connection) = self.connections.get_mut(&id) else { return };
+        let Some(connection) = self.connections.get_mut(&id) else {
+            return self.forget_request(id);
+        };
         if connection.phase == Phase::Ended {
             return;
         }

@@ -1,9 +1,11 @@
 //! Driving an endpoint: packets, completions, events, keepalives and the shutdown.
 
-use super::{Endpoint, EndpointEvent, Phase};
+use super::{Endpoint, EndpointEvent, Phase, Request};
 use crate::backend::{Cause, Event};
 use crate::error::system;
-use crate::{ConnectionId, Error, KernelError, SendError};
+use crate::{ConnectionId, Error, SendError};
+use nfsrdma_core::qp::WaitingFor;
+use nfsrdma_soft::Scoped;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
@@ -15,11 +17,11 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 impl Endpoint {
     /// Takes the packets that have arrived and runs the timers, without waiting.
     ///
-    /// When a listener's kernel device is removed, its connections end first. Once those events
-    /// have been taken, this fails every time.
+    /// When a listener's kernel device is removed, or it cannot listen again after its address has
+    /// moved, its connections end first. Once those events have been taken, this fails every time.
     pub fn drive(&mut self) -> Result<(), Error> {
-        if let Some(name) = self.removed_device.as_ref().filter(|_| self.events.is_empty()) {
-            return Err(KernelError::Removed(name.clone()).into());
+        if let Some(error) = self.backend.listener_failure().filter(|_| self.events.is_empty()) {
+            return Err(error.into());
         }
         self.backend.receive()?;
         self.send_keepalives();
@@ -61,15 +63,15 @@ impl Endpoint {
 
     /// How long the owner may sleep, unless the descriptor becomes readable. `None` is for ever.
     pub fn timeout(&self) -> Option<Duration> {
-        let idle = self.events.is_empty() && self.removed_device.is_none();
+        let idle = self.events.is_empty() && self.backend.listener_failure().is_none();
         if idle { self.device_timeout() } else { Some(Duration::ZERO) }
     }
 
     /// As [`Self::timeout`], for the progress thread, which leaves the events to the owner.
     pub(crate) fn device_timeout(&self) -> Option<Duration> {
-        let keepalive =
-            self.next_keepalive.map(|next| next.saturating_duration_since(Instant::now()));
-        [self.needs_flush.then_some(Duration::ZERO), self.backend.timeout(), keepalive]
+        let timer = self.next_keepalive.into_iter().chain(self.next_retry).min();
+        let timer = timer.map(|next| next.saturating_duration_since(Instant::now()));
+        [self.needs_flush.then_some(Duration::ZERO), self.backend.timeout(), timer]
             .into_iter()
             .flatten()
             .min()
@@ -87,13 +89,16 @@ impl Endpoint {
 
     /// Hands the backend's events to their connections.
     fn dispatch_events(&mut self) {
+        self.retry_requests();
         while let Some(event) = self.backend.next_event() {
             match event {
-                Event::Request(id, peer, denial) => self.on_request(id, peer, denial),
+                Event::Request(id, peer, denial) => {
+                    let request = Request { id, peer, arrived: Instant::now(), has_waited: false };
+                    self.on_request(request, denial);
+                }
                 Event::Established(id, private_data) => self.on_established(id, &private_data),
                 Event::Completed(id, work, length) => self.on_completion(id, work, length),
                 Event::Ended(id, cause) => self.end(id, cause),
-                Event::DeviceRemoved(name) => self.removed_device = Some(name),
             }
         }
     }
@@ -122,7 +127,8 @@ impl Endpoint {
         }
     }
 
-    /// Sends a keepalive to each peer that has been quiet for a whole period.
+    /// Sends a keepalive to each peer that has been quiet for a whole period, and logs the cause of
+    /// such a silence if that is not the peer.
     fn send_keepalives(&mut self) {
         let Some(period) = self.options.keepalive else { return };
         if self.next_keepalive.take_if(|next| *next <= Instant::now()).is_none() {
@@ -131,9 +137,16 @@ impl Endpoint {
         for (&id, connection) in &mut self.connections {
             self.next_keepalive = Some(Instant::now() + period);
             let was_active = std::mem::take(&mut connection.active);
-            if !was_active
-                && connection.phase == Phase::Established
-                && let Some(engine) = &mut connection.engine
+            if was_active || connection.phase != Phase::Established {
+                continue;
+            }
+            if let Some(wait) = self.backend.query(id).waiting_for
+                && (wait.obstacle.is_some() || wait.reason == WaitingFor::Congestion)
+                && self.log.allows()
+            {
+                tracing::warn!(peer = %Scoped::from(connection.peer), "a connection has {wait}");
+            }
+            if let Some(engine) = &mut connection.engine
                 && let Some(mut channel) = self.backend.channel(id)
             {
                 engine.probe(&mut channel);
@@ -167,8 +180,8 @@ impl Drop for Endpoint {
         self.drive_until(start + SHUTDOWN_TIMEOUT / 2, |this| {
             this.connections.keys().all(|id| this.is_flushed(*id))
         });
-        while let Some((request, _)) = self.waiting_requests.pop_front() {
-            self.refuse_request(request, None);
+        while let Some(request) = self.waiting_requests.pop_front() {
+            self.end_request(request.id, None);
         }
         for id in self.connections.keys().copied().collect::<Vec<_>>() {
             self.close(id);

@@ -2,6 +2,7 @@
 
 mod connections;
 mod drive;
+mod requests;
 
 use crate::backend::{self, Backend, Channel, Engine, Local, Opened};
 use crate::throttle::Throttle;
@@ -11,6 +12,7 @@ use nfsrdma_core::rpc::Role;
 use nfsrdma_core::wire::UDP_PORT;
 use nfsrdma_core::{DeviceCounters, qp};
 use nfsrdma_soft::{Scoped, path_to_scoped};
+use requests::Request;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
@@ -32,6 +34,8 @@ struct Connection {
     phase: Phase,
     /// Set once it is accepted, or from the start on a client.
     engine: Option<Engine>,
+    /// On a server: the request, until it is accepted.
+    request: Option<Request>,
     /// The replies from [`Endpoint::reply_or_queue`] that wait for send buffers or chunk memory.
     queued_replies: VecDeque<Vec<u8>>,
     /// Whether an [`EndpointEvent::Ready`] for it is in the event queue.
@@ -66,18 +70,16 @@ pub enum EndpointEvent {
 /// Dropping it disconnects everything, and waits up to a second for the peers' answers (DREPs).
 pub struct Endpoint {
     backend: Box<dyn Backend>,
-    device_name: String,
     udp_address: SocketAddr,
-    /// The name of the listener's kernel device, once that has been removed.
-    removed_device: Option<String>,
     options: Options,
     role: Role,
     /// Whether to accept every allowed client without an [`EndpointEvent::Request`].
     accepts_all: bool,
     connections: FxHashMap<ConnectionId, Connection>,
-    /// Requests that each wait for the owner to close a connection that has ended. If it does not,
-    /// the connection manager's own timer ends them.
-    waiting_requests: VecDeque<(ConnectionId, SocketAddr)>,
+    /// The requests that wait for a shortage to pass. They are not among the connections.
+    waiting_requests: VecDeque<Request>,
+    /// When to try those again.
+    next_retry: Option<Instant>,
     /// A copy of the latest reply, on a device where the server could still overwrite the original.
     reply_copy: Vec<u8>,
     events: VecDeque<EndpointEvent>,
@@ -142,18 +144,17 @@ impl Endpoint {
     }
 
     pub(crate) fn open(role: Role, local: Local, options: &Options) -> Result<Self, Error> {
-        let Opened { backend, name, udp_address } =
+        let Opened { backend, udp_address } =
             backend::open(local, &options.engine_config(role)?, options)?;
-        tracing::debug!(address = %local.address, device = name, "opened an endpoint");
+        tracing::debug!(address = %local.address, device = backend.name(), "opened an endpoint");
         Ok(Self {
             backend,
-            device_name: name,
             udp_address,
-            removed_device: None,
             options: options.clone(),
             role,
             accepts_all: false,
             waiting_requests: VecDeque::new(),
+            next_retry: None,
             connections: FxHashMap::default(),
             reply_copy: Vec::new(),
             events: VecDeque::new(),
@@ -252,7 +253,9 @@ impl Endpoint {
 
     /// What a connection's two ends have agreed.
     pub fn terms(&self, id: ConnectionId) -> Option<Terms> {
-        self.engine(id).map(|engine| engine.terms())
+        let mut terms = self.engine(id)?.terms();
+        terms.remote_invalidation &= !self.backend.query(id).refuses_invalidation;
+        Some(terms)
     }
 
     /// A connection's path MTU.
@@ -262,7 +265,11 @@ impl Endpoint {
 
     /// A connection's totals.
     pub fn counters(&self, id: ConnectionId) -> Option<Counters> {
-        self.engine(id).map(|engine| engine.counters())
+        let mut counters = self.engine(id)?.counters();
+        if self.backend.query(id).refuses_invalidation {
+            counters.invalidations = 0;
+        }
+        Some(counters)
     }
 
     /// What a connection's queue pair is waiting for, if anything. A kernel device does not tell.
@@ -284,7 +291,7 @@ impl Endpoint {
     /// The device in use: `soft`, or a kernel device's name. A wildcard may have several, with
     /// commas between.
     pub fn device(&self) -> String {
-        self.device_name.clone()
+        self.backend.name()
     }
 
     /// The software device's totals, with its drops by reason. On a kernel device they are zero.

@@ -3,9 +3,11 @@
 
 use super::session::Session;
 use super::{Relay, Upstream};
-use crate::{ConnectionId, Denial};
+use crate::error::system;
+use crate::{ConnectionId, Denial, Error};
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Token};
+use nfsrdma_verbs::is_shortage;
 use socket2::{SockRef, TcpKeepalive};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -13,6 +15,8 @@ use std::time::{Duration, Instant};
 
 /// How long one upstream address is given to answer.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
+/// For how long after the upstream has answered a silence is put down to its full listen queue.
+const RECENTLY: Duration = Duration::from_secs(15);
 /// How long a proxy pauses when it cannot accept, as when it has run out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 /// The most TCP connections accepted in one pass of the event loop, so that sessions are not starved.
@@ -25,7 +29,30 @@ pub(super) enum Mode {
         listener: TcpListener,
         server: SocketAddr,
         retry: Option<Instant>,
+        /// A client that waits for a shortage to pass. Later ones wait in the kernel's listen queue.
+        waiting: Option<TcpClient>,
     },
+}
+
+/// A proxy's client that has no session yet.
+pub(super) struct TcpClient {
+    stream: TcpStream,
+    address: SocketAddr,
+    arrived: Instant,
+}
+
+/// Why a proxy has not started a client's session.
+enum NotAdmitted {
+    /// The cause may pass.
+    NotYet(String),
+    Never(String),
+}
+
+impl From<Error> for NotAdmitted {
+    fn from(error: Error) -> Self {
+        let why = error.to_string();
+        if error.is_shortage() { Self::NotYet(why) } else { Self::Never(why) }
+    }
 }
 
 impl Mode {
@@ -67,6 +94,13 @@ impl Relay {
     ) {
         let Mode::Gateway(upstream) = &self.mode else { return };
         let Some(&address) = upstream.addresses.get(nth) else {
+            let timed_out = failure.as_ref().is_some_and(|why| why.kind() == ErrorKind::TimedOut);
+            if timed_out && self.upstream_answered.is_some_and(|when| when.elapsed() < RECENTLY) {
+                return self.defer(
+                    request,
+                    &"the upstream was up just now, so its listen queue seems full",
+                );
+            }
             if let Some(error) = failure.filter(|_| self.log.allows()) {
                 tracing::warn!("{}", upstream.unreachable(&error));
             }
@@ -89,7 +123,21 @@ impl Relay {
                     Dial { request, stream, nth, deadline: Instant::now() + DIAL_TIMEOUT },
                 );
             }
+            // An address that is in use means that the local ports have run out.
+            Err(error) if is_shortage(&error) || error.kind() == ErrorKind::AddrInUse => {
+                self.defer(
+                    request,
+                    &format_args!("cannot open a connection to the upstream: {error}"),
+                );
+            }
             Err(error) => self.dial(request, nth + 1, Some(error)),
+        }
+    }
+
+    fn defer(&mut self, request: Option<ConnectionId>, why: &dyn std::fmt::Display) {
+        if let Some(id) = request {
+            self.tokens.remove(&id);
+            self.endpoint.defer(id, why);
         }
     }
 
@@ -101,17 +149,22 @@ impl Relay {
             (None, _) if dial.stream.peer_addr().is_err() => {
                 self.dials.insert(token, dial);
             }
-            (None, None) => {}
-            (None, Some(id)) => match self.endpoint.accept(id).map(|()| self.endpoint.peer(id)) {
-                Ok(Some(client)) => self.start_session(token, id, dial.stream, client),
-                Ok(None) => {}
-                Err(error) => {
-                    self.tokens.remove(&id);
-                    if self.log.allows() {
-                        tracing::warn!("could not accept a client: {error}");
-                    }
+            (None, request) => {
+                self.upstream_answered = Some(Instant::now());
+                if let Some(id) = request {
+                    self.accept_request(token, id, dial.stream);
                 }
-            },
+            }
+        }
+    }
+
+    fn accept_request(&mut self, token: Token, id: ConnectionId, stream: TcpStream) {
+        // The endpoint logs a failure, and has then deferred or rejected the request.
+        match self.endpoint.accept(id).ok().and_then(|()| self.endpoint.peer(id)) {
+            Some(client) => self.start_session(token, id, stream, client),
+            None => {
+                self.tokens.remove(&id);
+            }
         }
     }
 
@@ -129,47 +182,94 @@ impl Relay {
         self.sessions.insert(token, Session::new(id, stream, client, self.options.max_message));
     }
 
-    pub(super) fn accept_streams(&mut self) {
+    fn accept_streams(&mut self) {
         for accepted in 0..=MAX_ACCEPTS {
-            let Mode::Proxy { listener, server, retry } = &mut self.mode else { return };
+            let Mode::Proxy { listener, server, retry, waiting } = &mut self.mode else { return };
             *retry = (accepted == MAX_ACCEPTS).then(Instant::now);
+            if retry.is_some() {
+                return;
+            }
             let server = *server;
-            match retry.is_none().then(|| listener.accept()) {
-                Some(Ok((stream, client))) => {
-                    if let Err(why) = self.admit(stream, client, server)
-                        && self.log.allows()
-                    {
-                        tracing::warn!(%client, "refused a connection: {why}");
-                    }
-                }
-                Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => {
-                    *retry = Some(Instant::now() + ACCEPT_PAUSE);
+            let has_waited = waiting.is_some();
+            let accept = || {
+                let (stream, address) = listener.accept()?;
+                io::Result::Ok(TcpClient { stream, address, arrived: Instant::now() })
+            };
+            let client = match waiting.take().map_or_else(accept, Ok) {
+                Ok(client) => client,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(error) => {
                     if self.log.allows() {
                         tracing::warn!("cannot accept a connection: {error}");
                     }
-                    return;
+                    return self.pause_accepting(None);
                 }
-                _ => return,
+            };
+            if let Some(client) = self.admit(client, server, has_waited) {
+                return self.pause_accepting(Some(client));
             }
         }
     }
 
+    fn pause_accepting(&mut self, client: Option<TcpClient>) {
+        if let Mode::Proxy { retry, waiting, .. } = &mut self.mode {
+            *retry = Some(Instant::now() + ACCEPT_PAUSE);
+            *waiting = client;
+        }
+    }
+
+    /// Starts a client's session, or closes its connection. Returns the client if it has to wait.
     fn admit(
         &mut self,
-        mut stream: TcpStream,
-        client: SocketAddr,
+        mut client: TcpClient,
         server: SocketAddr,
-    ) -> Result<(), Box<dyn std::error::Error>> {
-        if !self.options.allows(client) {
-            return Err(Denial::NotAllowed.into());
+        has_waited: bool,
+    ) -> Option<TcpClient> {
+        match self.connect_for(&mut client, server) {
+            Ok((token, id)) => self.start_session(token, id, client.stream, client.address),
+            Err(NotAdmitted::NotYet(why))
+                if client.arrived.elapsed() < self.options.shortage_timeout =>
+            {
+                if !has_waited && self.log.allows() {
+                    tracing::warn!(client = %client.address, "a client has to wait: {why}");
+                }
+                return Some(client);
+            }
+            Err(NotAdmitted::NotYet(why) | NotAdmitted::Never(why)) => {
+                if self.log.allows() {
+                    tracing::warn!(client = %client.address, "refused a connection: {why}");
+                }
+            }
+        }
+        None
+    }
+
+    fn connect_for(
+        &mut self,
+        client: &mut TcpClient,
+        server: SocketAddr,
+    ) -> Result<(Token, ConnectionId), NotAdmitted> {
+        if !self.options.allows(client.address) {
+            return Err(NotAdmitted::Never(Denial::NotAllowed.to_string()));
         }
         if self.sessions.len() >= self.options.max_connections {
-            return Err(Denial::Full.into());
+            return Err(if self.sessions.values().any(|session| session.is_closing) {
+                NotAdmitted::NotYet("another client's connection is still closing".into())
+            } else {
+                NotAdmitted::Never(Denial::Full.to_string())
+            });
         }
-        let token = self.register(&mut stream)?;
         let id = self.endpoint.connect(server)?;
-        self.start_session(token, id, stream, client);
-        Ok(())
+        let token = self.register(&mut client.stream).inspect_err(|_| self.endpoint.close(id));
+        Ok((token.map_err(system("watch a TCP connection"))?, id))
+    }
+
+    /// Has [`Self::expire`] accept the TCP clients. That comes after the sessions have been served,
+    /// so that one which has just ended no longer counts towards the limit.
+    pub(super) fn on_listener_ready(&mut self) {
+        if let Mode::Proxy { retry, .. } = &mut self.mode {
+            *retry = Some(Instant::now());
+        }
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {

@@ -43,6 +43,8 @@ pub struct Relay {
     dials: HashMap<Token, Dial>,
     tokens: HashMap<ConnectionId, Token>,
     previous_ports: upstream::PreviousPorts,
+    /// When a gateway's upstream last accepted a connection.
+    upstream_answered: Option<Instant>,
     next_token: usize,
     /// The streams that may have something to do.
     ready: HashSet<Token>,
@@ -79,7 +81,7 @@ impl Relay {
         })?;
         Self::new(
             Endpoint::client_of(server, options)?,
-            Mode::Proxy { listener, server, retry: None },
+            Mode::Proxy { listener, server, retry: None, waiting: None },
             options,
         )
     }
@@ -105,6 +107,7 @@ impl Relay {
             dials: HashMap::new(),
             tokens: HashMap::new(),
             previous_ports: Default::default(),
+            upstream_answered: None,
             next_token: FIRST_STREAM,
             ready: HashSet::new(),
             log: Throttle::default(),
@@ -149,7 +152,7 @@ impl Relay {
                 match event.token() {
                     STOP => return Ok(self.stop()),
                     DEVICE => {}
-                    LISTENER => self.accept_streams(),
+                    LISTENER => self.on_listener_ready(),
                     token => {
                         self.ready.insert(token);
                     }
@@ -157,11 +160,11 @@ impl Relay {
             }
             self.endpoint.drive()?;
             self.take_events();
-            self.expire(Instant::now());
             for token in std::mem::take(&mut self.ready) {
                 self.finish_dial(token);
                 self.forward(token);
             }
+            self.expire(Instant::now());
             self.endpoint.flush();
         }
     }

@@ -33,6 +33,8 @@ pub(super) struct Session {
     pub stream: TcpStream,
     /// The gateway's or proxy's client.
     pub client: SocketAddr,
+    /// Whether the TCP peer has closed, so that the session only waits for its last ACKs.
+    pub is_closing: bool,
     reader: Reader,
     writer: Writer,
     queued_calls: VecDeque<Vec<u8>>,
@@ -51,6 +53,7 @@ impl Session {
             id,
             stream,
             client,
+            is_closing: false,
             reader,
             writer: Writer::default(),
             queued_calls: VecDeque::new(),
@@ -125,7 +128,11 @@ impl Session {
                 Input::TooLong(start) => (start, false),
                 Input::Yielded => break,
                 Input::Closed if endpoint.is_flushed(id) => return Ok(Progress::Done),
-                Input::Closed | Input::Blocked => return Ok(Progress::Waiting),
+                Input::Closed => {
+                    self.is_closing = true;
+                    return Ok(Progress::Waiting);
+                }
+                Input::Blocked => return Ok(Progress::Waiting),
             };
             let (xid, direction) =
                 identify(record).ok_or_else(|| io::Error::other("it does not speak ONC RPC"))?;

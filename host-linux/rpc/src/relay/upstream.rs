@@ -85,7 +85,9 @@ impl Upstream {
                 result.as_ref().is_err_and(|e| e.kind() == ErrorKind::AddrInUse)
             };
             let bound = RESERVED_PORTS.rev().map(bind).find(|result| !in_use(result));
-            bound.unwrap_or_else(|| Err(io::Error::other("every privileged port is in use")))?;
+            let exhausted =
+                || io::Error::new(ErrorKind::AddrInUse, "every privileged port is in use");
+            bound.unwrap_or_else(|| Err(exhausted()))?;
         } else if self.bind.is_some() {
             bind(0)?;
         }
@@ -104,9 +106,21 @@ impl Upstream {
         let socket = self.socket(address, port)?;
         socket.set_nonblocking(true)?;
         match socket.connect(&address.into()) {
+            Err(error)
+                if error.kind() == ErrorKind::AddrNotAvailable && self.has_source_for(address) =>
+            {
+                Err(io::Error::new(ErrorKind::AddrInUse, "every local port is in use"))
+            }
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
             _ => Ok(TcpStream::from_std(socket.into())),
         }
+    }
+
+    /// `connect` fails with EADDRNOTAVAIL both when the local ports have run out and when there is
+    /// no source address. A UDP socket, which has ports of its own, tells the two apart.
+    fn has_source_for(&self, address: SocketAddr) -> bool {
+        let zone = Scoped::from(address).zone.max(self.zone);
+        nfsrdma_soft::path_to_scoped(address.ip(), self.bind, zone).is_ok()
     }
 
     pub(super) fn unreachable(&self, error: &io::Error) -> String {

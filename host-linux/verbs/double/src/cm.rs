@@ -21,7 +21,7 @@ pub struct CmId {
     pub on_device: bool,
     port: u16,
     peer: Option<SocketAddr>,
-    listener: Option<Listener>,
+    pub listener: Option<Listener>,
     connection: Option<Connection>,
     /// From `RDMA_OPTION_ID_TOS`. As in Linux, only a client's route takes it.
     tos: u8,
@@ -274,7 +274,11 @@ pub unsafe extern "C" fn rdma_set_option(
 pub unsafe extern "C" fn rdma_bind_addr(raw: *mut rdma_cm_id, address: *const sockaddr) -> c_int {
     let ((_, mut state), address) = (enter(raw), read_address(address));
     let is_ours = [state.soft.address().ip(), ALIAS].contains(&address.ip());
-    if !state.removed && (is_ours || is_link_local(address)) {
+    let port_is_held = |id: &CmId| id.port == address.port() && id.connection.is_none();
+    if address.port() != 0 && state.ids.values().any(port_is_held) {
+        return finish(state, None::<()>, EADDRINUSE);
+    }
+    if !state.removed && state.has_addresses && (is_ours || is_link_local(address)) {
         state.attach(raw, address);
     } else if state.removed || !address.ip().is_unspecified() && !address.ip().is_loopback() {
         return finish(state, None::<()>, ENODEV);
@@ -379,7 +383,8 @@ pub unsafe extern "C" fn rdma_connect(raw: *mut rdma_cm_id, param: *mut rdma_con
         Target::new(Route::new(state.soft.address().ip(), peer.ip()), peer.port(), mtu);
     target.route.traffic_class = state.id(raw).traffic_class;
     target.retry_count = (*param).retry_count;
-    target.ack_timeout = Timeout::new(17).unwrap();
+    // The core backs off where a card does not, so this gives up about when a card with 17 would.
+    target.ack_timeout = Timeout::new(15).unwrap();
     let offer = state.offer(param);
     let made = offer.and_then(|offer| state.soft.core_mut().connect(qp, &target, &offer).ok());
     state.id(raw).connection = made;

@@ -12,6 +12,7 @@
 
 mod cm;
 mod state;
+mod sysfs;
 mod verbs;
 
 use nfsrdma_abi::*;
@@ -36,7 +37,8 @@ pub const LINK_LOCAL: SocketAddr =
 pub const MACHINE: Machine = Machine {
     devices: || Vec::from_iter((!current().lock().removed).then(|| NAME.into())),
     addresses: || vec![LINK_LOCAL, (ALIAS, 0).into()],
-    memlock: || Some(current().lock().model.memlock),
+    memlock: || Some(current().lock().model.memlock).filter(|limit| *limit != u64::MAX),
+    sysfs: || current().lock().sysfs.path().into(),
     library: || Ok(&LIBRARY),
 };
 
@@ -98,8 +100,23 @@ pub struct Model {
     pub port: ibv_port_attr,
     /// Its `enum ibv_transport_type`.
     pub transport: u32,
-    /// The bytes that may be registered at once.
+    /// The bytes that may be registered at once. `u64::MAX` is no limit.
     pub memlock: u64,
+    /// What it does with a SEND with invalidate.
+    pub invalidation: Invalidation,
+    /// The name of its kernel driver.
+    pub driver: &'static str,
+}
+
+/// What a card does with a SEND with invalidate, whatever its capability flags say.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Invalidation {
+    /// It sends it.
+    Works,
+    /// Its provider refuses to post it.
+    Refused,
+    /// It is posted, and then stops the queue pair.
+    Fails,
 }
 
 impl Model {
@@ -126,7 +143,14 @@ impl Model {
             link_layer: IBV_LINK_LAYER_INFINIBAND as u8,
             ..Default::default()
         };
-        Self { device, port, transport: IBV_TRANSPORT_IB, memlock: 1 << 30 }
+        Self {
+            device,
+            port,
+            transport: IBV_TRANSPORT_IB,
+            memlock: 1 << 30,
+            invalidation: Invalidation::Fails,
+            driver: "mlx4_core",
+        }
     }
 
     /// A ConnectX-3, which can SEND with invalidate.
@@ -134,6 +158,7 @@ impl Model {
         let mut model = Self::connectx();
         model.device.vendor_part_id = 4099;
         model.device.device_cap_flags |= IBV_DEVICE_MEM_MGT_EXTENSIONS;
+        model.invalidation = Invalidation::Works;
         model
     }
 
@@ -142,6 +167,15 @@ impl Model {
         let mut model = Self::connectx_3();
         model.device.vendor_part_id = 4103;
         model.port.link_layer = IBV_LINK_LAYER_ETHERNET as u8;
+        model
+    }
+
+    /// A Broadcom card, whose flags promise a SEND with invalidate that it cannot do.
+    pub fn broadcom() -> Self {
+        let mut model = Self::connectx_3_pro();
+        model.device.vendor_id = 0x14e4;
+        model.invalidation = Invalidation::Fails;
+        model.driver = "bnxt_en";
         model
     }
 }
@@ -201,6 +235,22 @@ impl Card {
         self.state().refuses_sends = true;
     }
 
+    /// Makes it fail to allocate protection domains and completion channels, or ends that.
+    pub fn set_shortage(&self, is_short: bool) {
+        self.state().is_short = is_short;
+    }
+
+    /// Moves its addresses to another device, as a bond's failover does. The CM IDs that were bound
+    /// to them get the event, and a listener among them hears no more requests.
+    pub fn fail_over(&self) {
+        self.state().fail_over(self.shared);
+    }
+
+    /// Takes its addresses away, so that nothing more can be bound to them, or gives them back.
+    pub fn set_addresses(&self, are_there: bool) {
+        self.state().has_addresses = are_there;
+    }
+
     /// Unloads its driver. Nothing is flushed, and its CM IDs get the removal event.
     pub fn remove(&self) {
         self.state().remove();
@@ -241,6 +291,8 @@ impl Card {
 impl Drop for Card {
     fn drop(&mut self) {
         self.state().stopping = true;
+        // The state is never freed, so its files are removed here.
+        std::fs::remove_dir_all(self.state().sysfs.path()).ok();
         self.thread.take().map(JoinHandle::join);
         if !std::thread::panicking() {
             assert_eq!(self.objects(), 0, "objects were left on the card");

@@ -44,6 +44,9 @@ pub struct State {
     pub frozen: bool,
     pub removed: bool,
     pub refuses_sends: bool,
+    pub is_short: bool,
+    pub has_addresses: bool,
+    pub sysfs: tempfile::TempDir,
     pub stopping: bool,
 }
 
@@ -132,6 +135,9 @@ impl Shared {
             frozen: false,
             removed: false,
             refuses_sends: false,
+            is_short: false,
+            has_addresses: true,
+            sysfs: crate::sysfs::make(&model, address),
             stopping: false,
         };
         let shared = &*Box::leak(Box::new(Self(Mutex::new(state))));
@@ -190,9 +196,23 @@ impl State {
     pub fn remove(&mut self) {
         self.frozen = true;
         self.removed = true;
+        self.raise_on_device(RDMA_CM_EVENT_DEVICE_REMOVAL);
+    }
+
+    pub fn fail_over(&mut self, card: &'static Shared) {
+        for id in self.ids.values_mut().filter(|id| id.on_device) {
+            if let Some(listener) = id.listener.take() {
+                self.soft.core_mut().unlisten(listener).unwrap();
+            }
+        }
+        self.raise_on_device(RDMA_CM_EVENT_ADDR_CHANGE);
+        self.open(card);
+    }
+
+    fn raise_on_device(&mut self, event: u32) {
         let on_device = self.ids.iter().filter(|(_, id)| id.on_device).map(|(id, _)| *id);
         for id in on_device.collect::<Vec<_>>() {
-            self.raise_cm_event(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0, &[]);
+            self.raise_cm_event(id, event, 0, &[]);
         }
     }
 

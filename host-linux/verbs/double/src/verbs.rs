@@ -2,6 +2,7 @@
 
 #![allow(unsafe_op_in_unsafe_fn)]
 
+use crate::Invalidation;
 use crate::state::{EventQueue, State, enter, fail, free};
 use libc::{EAGAIN, EINVAL, ENOMEM};
 use nfsrdma_abi::*;
@@ -52,6 +53,10 @@ pub unsafe extern "C" fn ibv_query_port(
 
 pub unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
     let (card, mut state) = enter(context);
+    if state.is_short {
+        drop(state);
+        return null(ENOMEM);
+    }
     let Ok(pd) = state.soft.core_mut().create_pd() else { return null(ENOMEM) };
     let raw = card.make(ibv_pd { context, handle: 0 });
     state.pds.insert(raw as usize, pd);
@@ -98,6 +103,10 @@ pub unsafe extern "C" fn ibv_create_comp_channel(
     context: *mut ibv_context,
 ) -> *mut ibv_comp_channel {
     let ((card, mut state), queue) = (enter(context), EventQueue::open());
+    if state.is_short {
+        drop((state, queue));
+        return null(libc::EMFILE);
+    }
     let raw = card.make(ibv_comp_channel { context, fd: queue.fd(), refcnt: 0 });
     state.completion_events.insert(raw as usize, queue);
     raw
@@ -259,16 +268,20 @@ unsafe extern "C" fn post_send(
     let ((_, mut state), request) = (enter(raw), *wr);
     let (qp, sges) = (state.qps[&(raw as usize)], sges(request.sg_list, request.num_sge));
     let remote = Remote { address: request.wr.rdma.remote_addr, key: Key(request.wr.rdma.rkey) };
-    let invalidates = state.model.device.device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS != 0;
     *bad = wr;
     if state.refuses_sends {
         return ENOMEM;
     }
+    match (request.opcode, state.model.invalidation) {
+        (IBV_WR_SEND_WITH_INV, Invalidation::Refused) => return EINVAL,
+        (IBV_WR_SEND_WITH_INV, Invalidation::Fails) => {
+            state.soft.core_mut().modify_qp(qp, &qp::Attributes::to(qp::State::Error)).unwrap();
+        }
+        _ => {}
+    }
     let operation = match request.opcode {
         IBV_WR_SEND => Some(Operation::Send),
-        IBV_WR_SEND_WITH_INV if invalidates => {
-            Some(Operation::SendWithInvalidate(Key(request.imm_data)))
-        }
+        IBV_WR_SEND_WITH_INV => Some(Operation::SendWithInvalidate(Key(request.imm_data))),
         IBV_WR_RDMA_WRITE => Some(Operation::Write(remote)),
         IBV_WR_RDMA_READ => Some(Operation::Read(remote)),
         _ => None,

@@ -45,7 +45,6 @@ impl Host {
             last_token: CM_TOKEN.0,
             events: Default::default(),
             refusals: Vec::new(),
-            gone: None,
             next_check: None,
             next_deadline: None,
             unread: false,
@@ -69,7 +68,9 @@ impl Host {
 
     /// The names of the devices that it uses.
     pub fn devices(&self) -> impl Iterator<Item = &str> {
-        self.usable().map(|adapter| adapter.name.as_str())
+        let bound = self.listening_adapter().map(Adapter::context);
+        let in_use = move |adapter: &&Adapter| bound.is_none_or(|bound| bound == adapter.context());
+        self.usable().filter(in_use).map(|adapter| adapter.name.as_str())
     }
 
     pub(super) fn usable(&self) -> impl Iterator<Item = &Adapter> {
@@ -152,11 +153,7 @@ impl Host {
         for connection in self.select(|connection| connection.adapter == token) {
             self.fail(connection, Error::Removed(name.clone()));
         }
-        // A wildcard listener keeps listening, also on devices that appear later.
-        let bound_to_it = !self.address.ip().is_unspecified() || self.only.as_ref() == Some(&name);
-        if self.listener.take_if(|_| bound_to_it).is_some() {
-            self.gone = Some(name);
-        }
+        self.remove_from_listener(&name);
         if let Some(mut adapter) = self.adapters.remove(&token) {
             epoll::delete(&self.epoll, &adapter).ok();
             adapter.removed = true;

@@ -37,6 +37,9 @@ impl Host {
         if self.next_check.is_some_and(|check| check <= now) {
             self.check(now);
         }
+        if self.next_listen_attempt().is_some_and(|attempt| attempt <= now) {
+            self.listen_again(now);
+        }
         Ok(())
     }
 
@@ -48,18 +51,14 @@ impl Host {
         self.events.pop_front()
     }
 
-    /// Why it can serve no more, once its listener's device has been removed.
-    pub fn gone(&self) -> Option<Error> {
-        self.gone.clone().map(Error::Removed)
-    }
-
     /// How long the owner may sleep, unless the descriptor becomes readable. `None` is for ever.
     /// It is zero while events are unread, so edge-triggered polling works.
     pub fn timeout(&self) -> Option<Duration> {
         if self.unread || !self.events.is_empty() || !self.refusals.is_empty() {
             return Some(Duration::ZERO);
         }
-        let next = self.next_check.into_iter().chain(self.next_deadline).min();
+        let timers = [self.next_check, self.next_deadline, self.next_listen_attempt()];
+        let next = timers.into_iter().flatten().min();
         next.map(|next| next.saturating_duration_since(Instant::now()))
     }
 
@@ -161,6 +160,12 @@ impl Host {
         if event == RDMA_CM_EVENT_DEVICE_REMOVAL {
             // The listener's token names no adapter, but the adapter's own event follows.
             self.remove_adapter(self.connections.get(&token).map_or(token, |known| known.adapter));
+            // This is for a request whose device was never opened. Any other has just ended.
+            self.closed(token, End::Local);
+            return Ok(());
+        }
+        if event == RDMA_CM_EVENT_ADDR_CHANGE && token == CM_TOKEN {
+            self.on_listener_moved();
             return Ok(());
         }
         let Some(connection) = self.connections.get_mut(&token) else { return Ok(()) };
@@ -189,6 +194,9 @@ impl Host {
                 connection.private_data = private_data;
                 self.closed(token, End::Rejected(RejectReason(status as u16)));
             }
+            // The queue pair stays on the old port, where its packets no longer arrive. Ending it
+            // lets the client reconnect at once, as Linux's does (`rpcrdma_cm_event_handler`).
+            RDMA_CM_EVENT_ADDR_CHANGE => return Err(Error::AddressMoved),
             RDMA_CM_EVENT_DISCONNECTED => self.closed(token, End::PeerDisconnected),
             RDMA_CM_EVENT_ADDR_ERROR
             | RDMA_CM_EVENT_ROUTE_ERROR

@@ -2,13 +2,15 @@
 
 mod devices;
 mod drive;
+mod listener;
 mod setup;
 mod watchdog;
 
 use crate::adapter::Adapter;
-use crate::cm::{CmId, EventChannel};
+use crate::cm::EventChannel;
 use crate::connection::{Connection, Stage};
 use crate::{Channel, Error, Machine, Token};
+use listener::Listener;
 use nfsrdma_core::Mtu;
 use nfsrdma_core::cm::End;
 use std::collections::{BTreeMap, VecDeque};
@@ -18,6 +20,8 @@ use std::time::{Duration, Instant};
 
 /// The token of the listener, and of the event channel's descriptor in the epoll set.
 const CM_TOKEN: Token = Token(0);
+/// In place of the adapter of a request whose device could not be opened yet.
+const NO_ADAPTER: Token = Token(usize::MAX);
 
 /// An event of a [`Host`]. `Closed` and `Failed` are a connection's last event: its requests in
 /// flight will never complete, and the owner must [`Host::close`] it.
@@ -33,6 +37,10 @@ pub enum Event {
     Closed(Token, End),
     /// The connection has failed.
     Failed(Token, Error),
+    /// The listener's address has moved. The host tries to listen anew, for this long.
+    ListenerMoved(Duration),
+    /// It has succeeded, perhaps on another of [`Host::devices`].
+    ListeningAgain,
 }
 
 /// Connections on the kernel device that owns an address, or for a wildcard on all devices.
@@ -41,7 +49,7 @@ pub enum Event {
 pub struct Host {
     // These four are in the order in which they must be dropped.
     connections: BTreeMap<Token, Connection>,
-    listener: Option<CmId>,
+    listener: Option<Listener>,
     adapters: BTreeMap<Token, Adapter>,
     cm: EventChannel,
     epoll: OwnedFd,
@@ -52,13 +60,12 @@ pub struct Host {
     traffic_class: Option<u8>,
     /// The only device to use.
     only: Option<String>,
-    /// How long a connection may take to be established, or go without a send completing.
+    /// How long a connection may take to be established, or go without a send completing, and
+    /// how long a listener whose address has moved tries to listen anew.
     patience: Duration,
     last_token: usize,
     events: VecDeque<Event>,
     refusals: Vec<(Token, Error)>,
-    /// The device whose removal has ended the listener.
-    gone: Option<String>,
     next_check: Option<Instant>,
     /// No connection's deadline is earlier.
     next_deadline: Option<Instant>,
@@ -93,6 +100,11 @@ impl Host {
     /// The requests in a connection's send queue.
     pub fn sends(&self, token: Token) -> u32 {
         self.connections.get(&token).map_or(0, |connection| connection.watchdog.sends)
+    }
+
+    /// Whether the provider has refused a connection's SEND with invalidate.
+    pub fn refuses_invalidation(&self, token: Token) -> bool {
+        self.connections.get(&token).is_some_and(|connection| connection.refuses_invalidation)
     }
 
     /// The private data of the peer's request, acceptance or rejection.

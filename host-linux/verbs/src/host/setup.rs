@@ -1,10 +1,10 @@
-//! Listening, connecting and accepting.
+//! Connecting and accepting.
 
-use super::{CM_TOKEN, Event, Host, Token};
+use super::{Event, Host, NO_ADAPTER, Token};
 use crate::adapter::Adapter;
 use crate::cm::{CmId, ConnParams};
 use crate::connection::{Connection, Stage};
-use crate::queues::{Queues, Registration, map_arena};
+use crate::queues::{Queues, map_arena};
 use crate::zone::{in_zone, is_link_local, zone_of};
 use crate::{Error, limits};
 use nfsrdma_core::rpc::{Config, Role};
@@ -17,38 +17,6 @@ fn not_connected() -> Error {
 }
 
 impl Host {
-    /// Takes requests for a port. It fails if not even one connection's memory could be pinned.
-    pub fn listen(&mut self, port: u16, backlog: u32, config: &Config) -> Result<(), Error> {
-        if let Some(adapter) = self.usable().next() {
-            let config = adapter.fit(config, adapter.anchor.port())?;
-            let arena = map_arena(&config)?;
-            Registration::new(adapter, &config, &arena)
-                .map_err(|why| self.explain_memlock(why, &config))?;
-        }
-        for adapter in self.usable() {
-            self.check_traffic_class(adapter, adapter.anchor.port())?;
-        }
-        let mut address = self.address;
-        address.set_port(port);
-        let listener = self.cm.bind(address, CM_TOKEN);
-        let listener = listener.and_then(|mut id| id.listen(backlog).map(|()| id));
-        self.listener = Some(listener.map_err(|error| match &error {
-            // The address is known to be ours, so both of these are about the port.
-            Error::System(_, cause)
-                if matches!(cause.kind(), ErrorKind::AddrInUse | ErrorKind::AddrNotAvailable) =>
-            {
-                Error::PortTaken(address)
-            }
-            _ => error,
-        })?);
-        Ok(())
-    }
-
-    /// Stops taking requests.
-    pub fn unlisten(&mut self) {
-        self.listener = None;
-    }
-
     /// Starts to connect, for `limit` at most. Call [`Self::prepare`] and post the receives before
     /// the next [`Self::drive`].
     pub fn connect(&mut self, server: SocketAddr, limit: Duration) -> Result<Token, Error> {
@@ -73,14 +41,14 @@ impl Host {
     pub(super) fn on_request(&mut self, mut id: CmId, read_depth: u8, private_data: Vec<u8>) {
         let token = self.new_token();
         id.set_token(token);
-        let zone = self.zone_of_request(&id);
-        let known = self.usable_token(&id);
-        let adapter = known.or_else(|| {
-            self.attach_usable(in_zone(id.local()?, zone)).ok()?;
-            self.usable_token(&id)
-        });
+        let adapter = match self.attach_for_request(&id) {
+            Ok(adapter) => Some(adapter),
+            // `prepare` tries again, and its caller lets the request wait.
+            Err(error) if error.is_shortage() => Some(NO_ADAPTER),
+            Err(_) => None,
+        };
         let Some((adapter, peer)) = adapter.zip(id.peer()) else { return id.reject(&[]) };
-        let peer = in_zone(peer, zone);
+        let peer = in_zone(peer, self.zone_of_request(&id));
         let mut connection = Connection::new(id, adapter, Stage::Requested, peer);
         connection.params.initiator_depth = read_depth;
         connection.private_data = private_data;
@@ -101,7 +69,7 @@ impl Host {
         if let [only] = own[..] { zone_of(only) } else { 0 }
     }
 
-    fn check_traffic_class(&self, adapter: &Adapter, port: u8) -> Result<(), Error> {
+    pub(super) fn check_traffic_class(&self, adapter: &Adapter, port: u8) -> Result<(), Error> {
         if self.traffic_class.is_some() && adapter.is_infiniband(port)? {
             let why = "its port is InfiniBand, whose packets have no DSCP, so leave that unset";
             return Err(Error::Unsuitable(adapter.name.clone(), why));
@@ -109,10 +77,24 @@ impl Host {
         Ok(())
     }
 
-    /// The adapter that `id` is on, if that may be used.
-    fn usable_token(&self, id: &CmId) -> Option<Token> {
-        let (token, adapter) = self.adapter_of(id)?;
-        self.admit(adapter, self.address.ip()).ok().map(|()| token)
+    /// The adapter that a request is on, if that may be used. It is opened if it is new.
+    fn attach_for_request(&mut self, id: &CmId) -> Result<Token, Error> {
+        let local = in_zone(id.local().ok_or_else(not_connected)?, self.zone_of_request(id));
+        if self.adapter_of(id).is_none() {
+            self.attach_usable(local)?;
+        }
+        let (token, adapter) = self.adapter_of(id).ok_or(Error::NotOwned(local.ip(), None))?;
+        self.admit(adapter, local.ip()).map(|()| token)
+    }
+
+    /// Opens the adapter of a request for which that has failed before.
+    fn attach_late(&mut self, token: Token) -> Result<(), Error> {
+        let mut request = self.connections.remove(&token).ok_or_else(not_connected)?;
+        let id = request.id.as_ref().ok_or_else(not_connected);
+        let attached = id.and_then(|id| self.attach_for_request(id));
+        let attached = attached.map(|adapter| request.adapter = adapter);
+        self.connections.insert(token, request);
+        attached
     }
 
     fn add(&mut self, token: Token, mut connection: Connection, limit: Duration) {
@@ -124,10 +106,19 @@ impl Host {
     }
 
     /// Gives a new connection its memory and its queue pair. Returns the settings for its engine,
-    /// which are `config` within the device's limits.
+    /// which are `config` within the device's limits. After a failure it may be called again.
     pub fn prepare(&mut self, token: Token, config: &Config) -> Result<Config, Error> {
-        let connection = self.connections.get_mut(&token).filter(|new| new.arena.is_none());
+        if self.connections.get(&token).is_some_and(|request| request.adapter == NO_ADAPTER) {
+            self.attach_late(token)?;
+        }
+        let connection = self
+            .connections
+            .get_mut(&token)
+            .filter(|new| matches!(new.stage, Stage::Connecting | Stage::Requested));
         let connection = connection.ok_or_else(not_connected)?;
+        // An earlier attempt may have left queues, which have to go before their arena does.
+        connection.queues = None;
+        connection.watchdog.max_message = config.max_message;
         let found = self.adapters.get(&connection.adapter).zip(connection.id.as_mut());
         let (adapter, id) = found.ok_or_else(not_connected)?;
         let config = adapter.fit(config, id.port())?;
@@ -148,7 +139,7 @@ impl Host {
 
     /// Turns ENOMEM or EPERM into the memlock error. Memory regions and a card's queues are pinned,
     /// and fail with those at the limit.
-    fn explain_memlock(&self, error: Error, config: &Config) -> Error {
+    pub(super) fn explain_memlock(&self, error: Error, config: &Config) -> Error {
         match (&error, (self.machine.memlock)()) {
             (Error::System(_, cause), Some(limit))
                 if matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EPERM)) =>

@@ -3,7 +3,7 @@
 mod resources;
 
 use super::{Backend, Cause, Channel, Engine, Event, Local, Opened, QpStatus, start_engine};
-use crate::{ConnectionId, Denial, Dscp, Error, Options};
+use crate::{ConnectionId, Denial, Dscp, Error, KernelError, Options};
 use nfsrdma_core::cm::{ConnectionEvent, End, Info, Offer, State, Target};
 use nfsrdma_core::qp::Failure;
 use nfsrdma_core::rpc::{Config, Role};
@@ -16,7 +16,6 @@ use nfsrdma_soft::{Heap, Scoped, SoftDevice, path_to_scoped};
 use resources::{MAX_RD_ATOMIC, Slots};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
-use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -82,7 +81,6 @@ pub(super) fn open(local: Local, config: &Config, options: &Options) -> Result<O
     let listener =
         local.listen_port.map(|port| core.listen(port, options.backlog())).transpose()?;
     Ok(Opened {
-        name: "soft".into(),
         udp_address: device.address(),
         backend: Box::new(Soft {
             device,
@@ -158,10 +156,8 @@ impl Soft {
     }
 
     fn cause(&self, id: ConnectionId, end: End) -> Cause {
-        match self.device.last_send_error() {
-            Some(error) if end == End::NoAnswer && self.device.counters().sends == 0 => {
-                Cause::NotSent(io::Error::new(error.kind(), error.to_string()))
-            }
+        match self.info(id).and_then(|info| info.obstacle) {
+            Some(obstacle) if end == End::NoAnswer => Cause::Obstacle(obstacle),
             _ => Cause::Cm(end, Denial::decode(self.private_data(id))),
         }
     }
@@ -183,6 +179,7 @@ impl Backend for Soft {
         route.zone = zone;
         route.remote_port = self.options.udp_port;
         let mut target = Target::new(route, server.port(), path.mtu.min(self.options.mtu));
+        target.ack_timeout = self.options.ack_timeout.unwrap_or(target.ack_timeout);
         set_connect_timeout(&mut target, self.options.connect_timeout);
         self.establish(&[], |device, qp, offer| Ok(device.connect(qp, &target, offer)?))
     }
@@ -193,6 +190,10 @@ impl Backend for Soft {
             Ok(device.accept(handle(id), qp, offer).map(|()| handle(id))?)
         });
         accepted.map(|(_, engine)| engine)
+    }
+
+    fn drop_request(&mut self, id: ConnectionId) -> bool {
+        self.device.core_mut().defer(handle(id)).is_ok()
     }
 
     fn disconnect(&mut self, id: ConnectionId, denial: Option<Denial>) {
@@ -251,12 +252,21 @@ impl Backend for Soft {
             path_mtu: self.info(id).map(|info| info.target.mtu),
             waiting_for: qp.and_then(|qp| core.waiting_for(qp, self.device.now()).ok()?),
             has_unacknowledged_sends: false,
+            refuses_invalidation: false,
             failure: failure.filter(|failure| *failure != Failure::Disconnected),
         }
     }
 
     fn counters(&self) -> &DeviceCounters {
         self.device.core().counters()
+    }
+
+    fn name(&self) -> String {
+        "soft".into()
+    }
+
+    fn listener_failure(&self) -> Option<KernelError> {
+        None
     }
 
     fn receive(&mut self) -> Result<(), Error> {

@@ -2,7 +2,8 @@
 
 use super::*;
 use nfsrdma_abi::IBV_TRANSPORT_IWARP;
-use nfsrdma_verbs_double::ALIAS;
+use nfsrdma_soft::Scoped;
+use nfsrdma_verbs_double::{ALIAS, LINK_LOCAL};
 
 /// The device of a server on `address`, or the error.
 fn outcome(address: IpAddr, change: impl FnOnce(&mut Options)) -> String {
@@ -12,11 +13,6 @@ fn outcome(address: IpAddr, change: impl FnOnce(&mut Options)) -> String {
     change(&mut options);
     let endpoint = Endpoint::listen((address, NFS_PORT).into(), &options);
     endpoint.map_or_else(|error| error.to_string(), |endpoint| endpoint.device())
-}
-
-#[track_caller]
-fn says(outcome: String, text: &str) {
-    assert!(outcome.contains(text), "{outcome}");
 }
 
 /// The software device cannot bind the card's second address, so this error shows that it was chosen.
@@ -68,6 +64,32 @@ fn a_named_device_is_used_or_the_reason_is_given() {
     says(named(ALIAS, other), "is not an address of rxe0");
     let _first = Pair::new(&card, CardIs::Server, |_| {});
     says(named(card.address(), |_| {}), "RDMA port 20049 on 127.");
+}
+
+#[test]
+fn the_software_device_is_refused_where_a_card_takes_its_udp_port() {
+    let refusal = "because mlx4_0 has RoCEv2 on and takes UDP port 4791 in hardware. Use mlx4_0";
+    let soft = |options: &mut Options| options.device = "soft".into();
+    let _card = Card::plug_in(Model::connectx_3_pro());
+    // The address is on a VLAN of a bond. It makes no difference why the software device is chosen.
+    says(outcome(ALIAS, soft), refusal);
+    says(outcome(ALIAS, |options| options.offload = false), refusal);
+    let no_library = || Err(KernelError::NoLibrary("no such file".into()));
+    says(outcome(ALIAS, |options| options.machine.library = no_library), refusal);
+    says(outcome(ALIAS, |options| options.udp_port = 4792), SOFT_ON_ALIAS);
+    assert_eq!(outcome(free_address(), soft), "soft");
+    let check =
+        |address, zone| crate::backend::udp_port::check(&MACHINE, Scoped::new(address, zone));
+    says(check(LINK_LOCAL.ip(), 7).unwrap_err(), refusal);
+    assert!(check(LINK_LOCAL.ip(), 8).is_ok() && check([0; 16].into(), 0).is_ok());
+
+    // Soft-RoCE on such a card's interface has a socket of its own, which gives its own error.
+    std::fs::write((MACHINE.sysfs)().join("class/infiniband/mlx4_0/parent"), "bond0\n").unwrap();
+    says(outcome(ALIAS, soft), SOFT_ON_ALIAS);
+    for model in [Model::connectx(), Model::broadcom()] {
+        let _card = Card::plug_in(model);
+        says(outcome(ALIAS, soft), SOFT_ON_ALIAS);
+    }
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn shutdown_with_stranded_connections_ends_in_time_and_frees_the_port_on_both_de
         strand(&mut pair);
         let start = Instant::now();
         drop(pair.server);
-        // It takes a second at most, whereas the retries would take four.
+        // It takes a second at most, whereas the retries would take over four.
         assert!(start.elapsed() < Duration::from_secs(3), "{role:?}");
         assert_eq!((card.objects(), card.pinned()), (0, 0));
         pair.server = Side::new(Endpoint::listen(pair.address, &pair.serving).unwrap());
@@ -94,6 +94,54 @@ fn a_client_and_a_wildcard_server_outlive_the_device_and_use_it_again() {
 }
 
 #[test]
+fn a_failover_ends_the_connections_and_the_listener_listens_anew() {
+    let card = Card::plug_in(Model::connectx());
+    let mut pair =
+        Pair::new(&card, CardIs::Server, |options| options.stall_timeout = Duration::from_secs(2));
+    for is_slow in [false, true] {
+        let (_, old) = pair.connect();
+        card.set_addresses(!is_slow);
+        card.fail_over();
+        let (ended, error) = pair.until(|pair| pair.server.ended.pop());
+        assert_eq!(ended, old);
+        says(error, "our address has moved to another port");
+        says(pair.until(|pair| pair.client.ended.pop()).1, "the peer disconnected");
+        card.set_addresses(true);
+        // Until the next attempt to listen, clients are told that nothing does.
+        let client = eventually(|| {
+            let id = pair.client.endpoint.connect(pair.address).unwrap();
+            let is_connected = pair.until(|pair| {
+                pair.client.connected.pop().map(|_| true).or(pair.client.ended.pop().map(|_| false))
+            });
+            assert!(is_connected || is_slow);
+            if !is_connected {
+                pair.client.endpoint.close(id);
+            }
+            is_connected.then_some(id)
+        });
+        let server = pair.until(|pair| pair.server.connected.pop());
+        pair.echo((client, server), &[5000]);
+        assert_eq!(pair.server.endpoint.device(), NAME);
+        pair.client.endpoint.close(client);
+        pair.until(|pair| pair.server.ended.pop());
+    }
+}
+
+#[test]
+fn a_listener_whose_address_never_comes_back_fails_with_the_cause() {
+    let card = Card::plug_in(Model::connectx());
+    let mut pair =
+        Pair::new(&card, CardIs::Server, |options| options.stall_timeout = Duration::ZERO);
+    card.set_addresses(false);
+    card.fail_over();
+    let server = &mut pair.server.endpoint;
+    // Only its own timer wakes it.
+    let error = eventually(|| server.wait(Some(LIMIT)).and_then(|()| server.drive()).err());
+    assert!(matches!(error, Error::Kernel(KernelError::ListenerLost(..))), "{error}");
+    says(error, "is not an address of mlx4_0");
+}
+
+#[test]
 fn a_dead_port_ends_even_an_idle_connection() {
     let card = Card::plug_in(Model::connectx());
     let mut pair = Pair::new(&card, CardIs::Client, |options| options.keepalive = None);
@@ -133,7 +181,7 @@ fn a_failed_request_is_reported_as_what_it_was() {
     // The peer dies in each case, and like mlx4 the stand-in reports a wrong opcode on failure.
     let fails = |role, kind: WorkKind| {
         let card = Card::plug_in(Model::connectx());
-        let mut pair = Pair::new(&card, role, |_| {});
+        let mut pair = Pair::new(&card, role, |options| options.ack_timeout = Timeout::new(15));
         let (client, server) = pair.connect();
         let len = if kind == WorkKind::Read { 1 << 20 } else { 8 };
         pair.client.endpoint.call(client, &call(1, len)).unwrap();
@@ -168,8 +216,9 @@ fn a_card_that_never_gives_up_is_not_waited_for() {
     pair.server.until(|server| (server.ended.len() == 4).then_some(()));
     let ended =
         |text| pair.server.ended.iter().filter(|(_, why)| why.to_string().contains(text)).count();
+    // Each of the two senders has 1 s, and 1 s for its own message and for the other's.
     assert_eq!(
-        ["nothing was acknowledged for 2s", "no answer", "closed at this end"].map(ended),
+        ["nothing was acknowledged for 3s", "no answer", "closed at this end"].map(ended),
         [2, 1, 1]
     );
     assert_eq!(card.pinned(), 0);

@@ -2,10 +2,14 @@
 
 mod choice;
 mod endings;
+mod fabric;
 mod keys;
+mod liveness;
+mod shortages;
 mod transfers;
 
 use crate::*;
+use nfsrdma_core::Timeout;
 use nfsrdma_verbs_double::{Card, MACHINE, Model, NAME, free_address};
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -23,6 +27,12 @@ fn options(card: &Card, address: IpAddr) -> Options {
         options.device = NAME.into();
     }
     options
+}
+
+#[track_caller]
+fn says(outcome: impl ToString, text: &str) {
+    let outcome = outcome.to_string();
+    assert!(outcome.contains(text), "{outcome}");
 }
 
 fn call(xid: u32, len: usize) -> Vec<u8> {
@@ -117,14 +127,18 @@ struct Pair {
 
 impl Pair {
     fn new(card: &Card, role: CardIs, change: impl Fn(&mut Options)) -> Self {
+        Self::with(card, role, |calling, serving| [calling, serving].into_iter().for_each(change))
+    }
+
+    /// `change` gets the client's options, and the server's.
+    fn with(card: &Card, role: CardIs, change: impl FnOnce(&mut Options, &mut Options)) -> Self {
         let [mut calling, mut serving] = [CardIs::Client, CardIs::Server].map(|end| {
             let on_card = role == end || role == CardIs::Both;
             options(card, if on_card { card.address() } else { free_address() })
         });
         // The card's port carries no more.
         calling.mtu = if role == CardIs::Server { Mtu::M2048 } else { calling.mtu };
-        change(&mut calling);
-        change(&mut serving);
+        change(&mut calling, &mut serving);
         let address = SocketAddr::new(serving.bind.unwrap(), NFS_PORT);
         let server = Side::new(Endpoint::listen(address, &serving).unwrap());
         let client = Side::new(Endpoint::client(address.ip(), &calling).unwrap());
@@ -137,6 +151,12 @@ impl Pair {
             self.server.drive();
             done(self)
         })
+    }
+
+    /// Runs both sides for a while.
+    fn run_for(&mut self, time: Duration) {
+        let start = Instant::now();
+        self.until(|_| (start.elapsed() > time).then_some(()));
     }
 
     /// A new connection, as the client and the server know it.

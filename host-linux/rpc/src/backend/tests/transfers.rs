@@ -1,6 +1,7 @@
 //! Data, within a card's limits.
 
 use super::*;
+use nfsrdma_verbs_double::Invalidation;
 
 const LENGTHS: [usize; 8] = [0, 4, 3996, 4100, 65_540, 1 << 20, 1 << 20, 1024];
 
@@ -29,13 +30,17 @@ fn messages_of_every_size_cross_in_either_role_with_no_further_registration() {
 fn keys_are_invalidated_only_by_a_card_that_can_and_never_on_one() {
     for (model, role, expected) in [
         (Model::connectx(), CardIs::Server, 0),
-        (Model::connectx_3(), CardIs::Server, 1),
+        (Model::connectx_3(), CardIs::Server, 3),
         (Model::connectx_3(), CardIs::Client, 0),
+        // These two have the capability flag, and would end the connection at the first reply.
+        (Model::broadcom(), CardIs::Server, 0),
+        (Model { invalidation: Invalidation::Refused, ..Model::connectx_3() }, CardIs::Server, 0),
     ] {
         let card = Card::plug_in(model);
         let mut pair = Pair::new(&card, role, |_| {});
         let ids = pair.connect();
-        pair.echo(ids, &[100]);
+        pair.echo(ids, &[100, 8, 100]);
+        assert_eq!(pair.server.endpoint.terms(ids.1).unwrap().remote_invalidation, expected > 0);
         assert_eq!(pair.server.endpoint.counters(ids.1).unwrap().invalidations, expected);
     }
 }
@@ -75,8 +80,7 @@ fn a_keepalive_is_a_write_with_no_sge() {
         options.keepalive = Some(Duration::from_millis(2))
     });
     let ids = pair.connect();
-    let start = Instant::now();
-    pair.until(|_| (start.elapsed() > Duration::from_millis(100)).then_some(()));
+    pair.run_for(Duration::from_millis(100));
     pair.echo(ids, &[4]);
 }
 
