@@ -215,10 +215,15 @@
 // A long READ is then requested in larger parts, which any peer understands.
 #define NFSRDMA_DEVICE_OFFLOAD 2
 
+// A flag: RC packets are ECN-capable, so that a congested switch marks them instead of dropping
+// them. Set it if the host sends with each envelope's `ip.traffic_class`. A mark that the host
+// passes in is answered with a CNP in either case.
+#define NFSRDMA_DEVICE_ECN 4
+
 // The completion that `nfsrdma_cq_notify` asked for has arrived.
 #define NFSRDMA_EVENT_NOTIFIED 256
 
-// A connect request (REQ) has arrived: accept or reject it.
+// A connect request (REQ) has arrived: accept, reject or defer it.
 #define NFSRDMA_EVENT_CONNECT_REQUEST 257
 
 // A connection is ready.
@@ -236,7 +241,7 @@
 // The peer rejected it.
 #define NFSRDMA_END_REJECTED 3
 
-// The peer never answered.
+// No answer arrived. `nfsrdma_connection_info.obstacle` has the cause, if the host reported one.
 #define NFSRDMA_END_NO_ANSWER 4
 
 // A stale connection: the peer has lost its state, and reused its QPN for a new connection.
@@ -245,6 +250,27 @@
 // A further access flag for a region: a local invalidate, or a SEND with invalidate from the peer,
 // may invalidate its key.
 #define NFSRDMA_ACCESS_INVALIDATABLE (1 << 16)
+
+// This machine has no route to the peer, its link is down, or it has lost the source address.
+#define NFSRDMA_OBSTACLE_NO_ROUTE 1
+
+// This machine's firewall or security policy refused the packets.
+#define NFSRDMA_OBSTACLE_FORBIDDEN 2
+
+// The packets are longer than the MTU of this machine's link or route.
+#define NFSRDMA_OBSTACLE_TOO_LONG 3
+
+// This machine had no buffer to send the packets from.
+#define NFSRDMA_OBSTACLE_SEND_BUFFER_FULL 4
+
+// This machine refused to send the packets for another reason.
+#define NFSRDMA_OBSTACLE_NOT_SENT 5
+
+// This machine dropped arriving packets, because the host did not read them in time.
+#define NFSRDMA_OBSTACLE_RECEIVE_BUFFER_FULL 6
+
+// Packets arrive from the peer's address, but their ICRC is wrong.
+#define NFSRDMA_OBSTACLE_BAD_ICRC 7
 
 // The largest UDP payload.
 #define NFSRDMA_MAX_PACKET 4132
@@ -394,6 +420,21 @@ typedef struct nfsrdma_route {
   uint32_t reserved;
 } nfsrdma_route;
 
+// What a path or a packet has besides its addresses and ports. The ICRC does not cover these
+// fields, and 0 is the default for each. It is part of other structs, so it never grows.
+typedef struct nfsrdma_ip_fields {
+  // The IPv4 TOS or IPv6 traffic class: the DSCP in bits 7-2, and ECN in bits 1-0.
+  uint32_t traffic_class;
+  // The IPv4 TTL or IPv6 hop limit, or 0 for 64.
+  uint32_t hop_limit;
+  // The IPv6 flow label, of 20 bits. In a path of either family, one that is not 0 also chooses
+  // among the device's `source_ports`.
+  uint32_t flow_label;
+  // The host's number for the link of IPv6 link-local addresses, such as `sin6_scope_id`. It is 0
+  // for other addresses, and on a host that has only one link.
+  uint32_t zone;
+} nfsrdma_ip_fields;
+
 // Where to connect, and the parameters that the active side sets for both sides.
 typedef struct nfsrdma_target {
   // Its sizeof.
@@ -415,6 +456,8 @@ typedef struct nfsrdma_target {
   // Our CM source port, which is not a UDP port, or 0 for a random one. An NFS server treats a
   // client with a port below 1024 as privileged.
   uint32_t source_port;
+  // With `route`. The REQ carries all but the zone, and the listener's side sends with them too.
+  struct nfsrdma_ip_fields ip;
 } nfsrdma_target;
 
 // One side's connection parameters, for its REQ or REP. It is like `struct rdma_conn_param`.
@@ -433,6 +476,10 @@ typedef struct nfsrdma_offer {
   uint32_t private_data_len;
   // Bytes for the peer's application.
   const void *private_data;
+  // Not 0 to send with `traffic_class`, in place of the one in the target or in the peer's REQ.
+  uint32_t has_traffic_class;
+  // As in `nfsrdma_ip_fields`. It must be 0 without `has_traffic_class`.
+  uint32_t traffic_class;
 } nfsrdma_offer;
 
 // A connection's CM ID.
@@ -465,6 +512,13 @@ typedef struct nfsrdma_connection_info {
   uint32_t source_port;
   // Always 0.
   uint32_t reserved;
+  // With `route`.
+  struct nfsrdma_ip_fields ip;
+  // The NFSRDMA_OBSTACLE_* that was reported since the REQ or REP was last retransmitted, or 0.
+  // After NFSRDMA_END_NO_ANSWER, it is the cause.
+  uint32_t obstacle;
+  // Always 0.
+  uint32_t reserved2;
 } nfsrdma_connection_info;
 
 // A device's settings and limits. A limit of 0 allows none.
@@ -498,6 +552,12 @@ typedef struct nfsrdma_device_config {
   uint32_t flags;
   // A faster CRC-32 that behaves as zlib's `crc32` does, or null for the built-in one.
   uint32_t (*crc32)(uint32_t crc, const uint8_t *bytes, size_t len);
+  // The first of the `source_ports`, or 0 for 49152.
+  uint32_t first_source_port;
+  // How many consecutive UDP ports the host can send from. Queue pairs are spread over them, for
+  // RSS, bonds and ECMP, and the host must use each envelope's `source_port`. With 0, every
+  // packet leaves from `udp_port`.
+  uint32_t source_ports;
 } nfsrdma_device_config;
 
 // An asynchronous event or a CM event.
@@ -543,7 +603,7 @@ typedef struct nfsrdma_counters {
 // A protection domain.
 typedef uint64_t nfsrdma_pd;
 
-// The IP and UDP fields of a packet. The ICRC covers them all.
+// The IP and UDP fields of a packet. The ICRC covers all but `ip`.
 typedef struct nfsrdma_envelope {
   // Its sizeof.
   uint32_t size;
@@ -562,6 +622,9 @@ typedef struct nfsrdma_envelope {
   uint8_t ident_known;
   // Not 0 if the IPv4 header lacks Don't Fragment.
   uint8_t may_fragment;
+  // The rest of the IP header, and the zone. A host may ignore it in what it sends, and leave it 0
+  // in what it receives.
+  struct nfsrdma_ip_fields ip;
 } nfsrdma_envelope;
 
 // A completion queue.
@@ -630,6 +693,8 @@ typedef struct nfsrdma_qp_attr {
   uint32_t max_dest_rd_atomic;
   uint32_t min_rnr_timer;
   uint32_t dest_qp_num;
+  // For NFSRDMA_QP_AV, with `route`.
+  struct nfsrdma_ip_fields ip;
 } nfsrdma_qp_attr;
 
 // An RPC-over-RDMA header (RFC 8166), without its segments.
@@ -884,6 +949,8 @@ typedef struct nfsrdma_send_wr {
   const struct nfsrdma_route *route;
   // The data to send, or the buffers for the response to a READ or an atomic.
   const struct nfsrdma_sge *sg_list;
+  // For UD, with `route`.
+  struct nfsrdma_ip_fields ip;
 } nfsrdma_send_wr;
 
 // A work completion. `wr_id`, `opcode` and `qp` are valid whatever the status.
@@ -914,7 +981,8 @@ typedef struct nfsrdma_wc {
 extern "C" {
 #endif // __cplusplus
 
-// Listens on a CM port. A connect request is rejected while `backlog` others are unanswered.
+// Listens on a CM port. While `backlog` requests are unanswered, or the device has
+// `max_connections`, further REQs are dropped, and their senders retry.
 nfsrdma_result nfsrdma_listen(struct nfsrdma_device *device,
                               uint32_t port,
                               uint32_t backlog,
@@ -941,6 +1009,11 @@ nfsrdma_result nfsrdma_reject(struct nfsrdma_device *device,
                               nfsrdma_connection connection,
                               const void *private_data,
                               size_t len);
+
+// Forgets a request that there is no room for just now, and frees `connection`. No REJ is sent, so
+// the peer retransmits its REQ, which is reported as a new request. Call it at once: a request that
+// has waited is answered with an MRA, after which Linux takes 69 s to retransmit.
+nfsrdma_result nfsrdma_defer(struct nfsrdma_device *device, nfsrdma_connection connection);
 
 // Ends a connection in any state, and flushes its queue pair. NFSRDMA_EVENT_CLOSED follows.
 nfsrdma_result nfsrdma_disconnect(struct nfsrdma_device *device, nfsrdma_connection connection);
@@ -1034,6 +1107,16 @@ nfsrdma_result nfsrdma_window_create(struct nfsrdma_device *device,
 
 // Destroys a window, or a region to which none is bound. The memory is never touched again.
 nfsrdma_result nfsrdma_deregister(struct nfsrdma_device *device, uint32_t key);
+
+// Says that packets to or from a peer are being lost, and why. `peer` is its 16-byte address, or
+// null for every peer. `obstacle` is an NFSRDMA_OBSTACLE_*.
+//
+// No timer or retry count changes. `nfsrdma_qp_explain` and `nfsrdma_connection_query` name the
+// obstacle instead of blaming the peer, but only until the next retry, so report it again whenever
+// it recurs. The call visits every queue pair and connection: make it once for a burst of losses.
+nfsrdma_result nfsrdma_report_obstacle(struct nfsrdma_device *device,
+                                       const uint8_t *peer,
+                                       uint32_t obstacle);
 
 // Takes one UDP payload, which must not lie in registered memory.
 nfsrdma_result nfsrdma_receive(struct nfsrdma_device *device,

@@ -2,10 +2,11 @@
 
 use crate::arguments::{Out, Prefixed, end_of, read, slice};
 use crate::device::{nfsrdma_device, with};
-use crate::packets::nfsrdma_route;
+use crate::obstacles::obstacle_code;
 use crate::qp::nfsrdma_qp;
 use crate::ranges::{self, byte, mtu, rnr_timer, timeout};
-use crate::result::{Outcome, nfsrdma_result};
+use crate::result::{Outcome, nfsrdma_result, valid};
+use crate::route::{nfsrdma_ip_fields, nfsrdma_route};
 use core::ffi::c_void;
 use nfsrdma_core::cm::{Offer, Target};
 use nfsrdma_core::{Connection, Listener, Qp};
@@ -32,6 +33,10 @@ pub struct nfsrdma_offer {
     pub private_data_len: u32,
     /// Bytes for the peer's application.
     pub private_data: *const c_void,
+    /// Not 0 to send with `traffic_class`, in place of the one in the target or in the peer's REQ.
+    pub has_traffic_class: u32,
+    /// As in `nfsrdma_ip_fields`. It must be 0 without `has_traffic_class`.
+    pub traffic_class: u32,
 }
 
 // SAFETY: it is `repr(C)`, starts with `size: u32`, and has only integers and a raw pointer, which
@@ -62,6 +67,8 @@ pub struct nfsrdma_target {
     /// Our CM source port, which is not a UDP port, or 0 for a random one. An NFS server treats a
     /// client with a port below 1024 as privileged.
     pub source_port: u32,
+    /// With `route`. The REQ carries all but the zone, and the listener's side sends with them too.
+    pub ip: nfsrdma_ip_fields,
 }
 
 // SAFETY: it is `repr(C)`, starts with `size: u32`, and has only integers, which are valid for any
@@ -98,6 +105,13 @@ pub struct nfsrdma_connection_info {
     pub source_port: u32,
     /// Always 0.
     pub reserved: u32,
+    /// With `route`.
+    pub ip: nfsrdma_ip_fields,
+    /// The NFSRDMA_OBSTACLE_* that was reported since the REQ or REP was last retransmitted, or 0.
+    /// After NFSRDMA_END_NO_ANSWER, it is the cause.
+    pub obstacle: u32,
+    /// Always 0.
+    pub reserved2: u32,
 }
 
 // SAFETY: it is `repr(C)`, starts with `size: u32`, and has only integers, which are valid for any
@@ -121,13 +135,18 @@ unsafe fn read_offer<'a>(offer: *const nfsrdma_offer) -> Outcome<Offer<'a>> {
     offer.initiator_depth = byte(given.initiator_depth, "initiator_depth")?;
     offer.rnr_retry = byte(given.rnr_retry, "rnr_retry")?;
     offer.min_rnr_timer = rnr_timer(given.min_rnr_timer)?;
+    if given.has_traffic_class != 0 {
+        offer.traffic_class = Some(byte(given.traffic_class, "traffic_class")?);
+    } else {
+        valid((given.traffic_class == 0).then_some(()), "has_traffic_class")?;
+    }
     Ok(offer)
 }
 
 impl nfsrdma_target {
     fn to_core(&self) -> Outcome<Target> {
         let mut target = Target::new(
-            self.route.to_core()?,
+            self.route.to_core(self.ip)?,
             ranges::port(self.port, "port")?,
             mtu(self.path_mtu, "path_mtu")?,
         );
@@ -144,7 +163,8 @@ impl nfsrdma_target {
     }
 }
 
-/// Listens on a CM port. A connect request is rejected while `backlog` others are unanswered.
+/// Listens on a CM port. While `backlog` requests are unanswered, or the device has
+/// `max_connections`, further REQs are dropped, and their senders retry.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nfsrdma_listen(
     device: *mut nfsrdma_device,
@@ -233,6 +253,19 @@ pub unsafe extern "C" fn nfsrdma_reject(
     }
 }
 
+/// Forgets a request that there is no room for just now, and frees `connection`. No REJ is sent, so
+/// the peer retransmits its REQ, which is reported as a new request. Call it at once: a request that
+/// has waited is answered with an MRA, after which Linux takes 69 s to retransmit.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_defer(
+    device: *mut nfsrdma_device,
+    connection: nfsrdma_connection,
+) -> nfsrdma_result {
+    // SAFETY: nfsrdma.h requires that `device` is from `nfsrdma_device_create` and in use by no
+    // other thread.
+    unsafe { with(device, |device| Ok(device.defer(Connection::from_bits(connection))?)) }
+}
+
 /// Ends a connection in any state, and flushes its queue pair. NFSRDMA_EVENT_CLOSED follows.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nfsrdma_disconnect(
@@ -283,6 +316,8 @@ fn describe(info: &nfsrdma_core::cm::Info<'_>) -> nfsrdma_connection_info {
         peer_responder_resources: info.peer_responder_resources.into(),
         peer_initiator_depth: info.peer_initiator_depth.into(),
         private_data_len: info.private_data.len() as u32,
+        ip: nfsrdma_ip_fields::of_route(info.target.route),
+        obstacle: obstacle_code(info.obstacle),
         ..nfsrdma_connection_info::zeroed()
     };
     out.private_data.iter_mut().zip(info.private_data).for_each(|(to, from)| *to = *from);

@@ -3,7 +3,7 @@
 use crate::arguments::{Out, Prefixed, end_of, read};
 use crate::block::{Carver, Kind, Sealed, carve, report_size};
 use crate::constants::*;
-use crate::ranges::{mtu, slots, udp_port};
+use crate::ranges::{mtu, port, slots, udp_port};
 use crate::result::{Fault, Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
 use core::ffi::c_void;
 use core::ptr::NonNull;
@@ -27,6 +27,10 @@ pub const NFSRDMA_DEVICE_NO_EARLY_RESEND: u32 = 1;
 /// A flag: the host uses UDP GSO and GRO, with `nfsrdma_transmit_many` and `nfsrdma_receive_many`.
 /// A long READ is then requested in larger parts, which any peer understands.
 pub const NFSRDMA_DEVICE_OFFLOAD: u32 = 2;
+/// A flag: RC packets are ECN-capable, so that a congested switch marks them instead of dropping
+/// them. Set it if the host sends with each envelope's `ip.traffic_class`. A mark that the host
+/// passes in is answered with a CNP in either case.
+pub const NFSRDMA_DEVICE_ECN: u32 = 4;
 
 /// A device's settings and limits. A limit of 0 allows none.
 #[repr(C)]
@@ -60,6 +64,12 @@ pub struct nfsrdma_device_config {
     pub flags: u32,
     /// A faster CRC-32 that behaves as zlib's `crc32` does, or null for the built-in one.
     pub crc32: Option<unsafe extern "C" fn(crc: u32, bytes: *const u8, len: usize) -> u32>,
+    /// The first of the `source_ports`, or 0 for 49152.
+    pub first_source_port: u32,
+    /// How many consecutive UDP ports the host can send from. Queue pairs are spread over them, for
+    /// RSS, bonds and ECMP, and the host must use each envelope's `source_port`. With 0, every
+    /// packet leaves from `udp_port`.
+    pub source_ports: u32,
 }
 
 // SAFETY: it is `repr(C)`, starts with `size: u32`, and has only integers and a nullable pointer,
@@ -70,7 +80,7 @@ unsafe impl Prefixed for nfsrdma_device_config {
 
 /// The completion that `nfsrdma_cq_notify` asked for has arrived.
 pub const NFSRDMA_EVENT_NOTIFIED: u32 = 256;
-/// A connect request (REQ) has arrived: accept or reject it.
+/// A connect request (REQ) has arrived: accept, reject or defer it.
 pub const NFSRDMA_EVENT_CONNECT_REQUEST: u32 = 257;
 /// A connection is ready.
 pub const NFSRDMA_EVENT_ESTABLISHED: u32 = 258;
@@ -83,7 +93,7 @@ pub const NFSRDMA_END_LOCAL: u32 = 1;
 pub const NFSRDMA_END_PEER: u32 = 2;
 /// The peer rejected it.
 pub const NFSRDMA_END_REJECTED: u32 = 3;
-/// The peer never answered.
+/// No answer arrived. `nfsrdma_connection_info.obstacle` has the cause, if the host reported one.
 pub const NFSRDMA_END_NO_ANSWER: u32 = 4;
 /// A stale connection: the peer has lost its state, and reused its QPN for a new connection.
 pub const NFSRDMA_END_STALE: u32 = 5;
@@ -175,6 +185,31 @@ fn lay_out(config: &nfsrdma_device_config, carver: &mut Carver) -> Outcome<Parts
     Ok((state, crc, storage))
 }
 
+impl nfsrdma_device_config {
+    /// Everything but the limits and the CRC callback.
+    fn to_core(&self) -> Outcome<DeviceConfig> {
+        let seed = valid(Some(self.seed).filter(|seed| *seed != [0; 16]), "seed")?;
+        let mut settings = DeviceConfig::new(seed, mtu(self.mtu, "mtu")?);
+        settings.udp_port = udp_port(self.udp_port)?;
+        let known = NFSRDMA_DEVICE_NO_EARLY_RESEND | NFSRDMA_DEVICE_OFFLOAD | NFSRDMA_DEVICE_ECN;
+        valid((self.flags & !known == 0).then_some(()), "flags")?;
+        settings.early_resend = self.flags & NFSRDMA_DEVICE_NO_EARLY_RESEND == 0;
+        settings.offload = self.flags & NFSRDMA_DEVICE_OFFLOAD != 0;
+        settings.ecn = self.flags & NFSRDMA_DEVICE_ECN != 0;
+        if self.window_bytes != 0 {
+            settings.window_bytes = self.window_bytes;
+        }
+        if self.first_source_port != 0 {
+            settings.first_source_port = port(self.first_source_port, "first_source_port")?;
+        }
+        settings.source_ports = port(self.source_ports, "source_ports")?;
+        let last_port =
+            settings.first_source_port.checked_add(settings.source_ports.saturating_sub(1));
+        valid(last_port, "source_ports")?;
+        Ok(settings)
+    }
+}
+
 /// The size of the block for a device with these limits.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nfsrdma_device_size(
@@ -200,16 +235,7 @@ pub unsafe extern "C" fn nfsrdma_device_create(
         // SAFETY: nfsrdma.h requires that `config` is readable for its `size`, and that `device` is
         // writable.
         let (config, out) = unsafe { (read(config)?, Out::plain(device)?) };
-        let seed = valid(Some(config.seed).filter(|seed| *seed != [0; 16]), "seed")?;
-        let mut settings = DeviceConfig::new(seed, mtu(config.mtu, "mtu")?);
-        settings.udp_port = udp_port(config.udp_port)?;
-        let unknown = config.flags & !(NFSRDMA_DEVICE_NO_EARLY_RESEND | NFSRDMA_DEVICE_OFFLOAD);
-        valid((unknown == 0).then_some(()), "flags")?;
-        settings.early_resend = config.flags & NFSRDMA_DEVICE_NO_EARLY_RESEND == 0;
-        settings.offload = config.flags & NFSRDMA_DEVICE_OFFLOAD != 0;
-        if config.window_bytes != 0 {
-            settings.window_bytes = config.window_bytes;
-        }
+        let mut settings = config.to_core()?;
         // SAFETY: nfsrdma.h requires that the `size` bytes of `block` are left to the device until
         // it is destroyed. `place` and `crc_slot` are separate aligned parts of that block, so the
         // reference to the CRC callback lives as long as the device that holds it.

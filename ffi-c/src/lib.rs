@@ -11,8 +11,8 @@
 //! # Modules
 //!
 //! Imports go one way, which `tests/run` checks. From the bottom: `result` and `constants`;
-//! `arguments` and `ranges`; `block`; `device`; `memory`; `packets` and `queues`; `qp`; and the
-//! rest.
+//! `arguments` and `ranges`; `block` and `route`; `device`; `memory`; `packets`, `obstacles` and
+//! `queues`; `qp`; and the rest.
 
 #![no_std]
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
@@ -33,6 +33,7 @@ pub mod constants;
 pub mod device;
 pub mod explain;
 pub mod memory;
+pub mod obstacles;
 pub mod packets;
 #[cfg(feature = "archive")]
 mod panic;
@@ -40,5 +41,6 @@ pub mod qp;
 pub mod queues;
 mod ranges;
 pub mod result;
+pub mod route;
 pub mod rpc;
 pub mod work;

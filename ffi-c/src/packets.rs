@@ -3,10 +3,9 @@
 use crate::arguments::{Out, Prefixed, buffer, end_of, read, slice};
 use crate::device::{nfsrdma_device, with};
 use crate::memory::Pointers;
-use crate::ranges::udp_port;
 use crate::result::{Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
+use crate::route::{address, nfsrdma_ip_fields};
 use core::ffi::c_void;
-use core::net::{IpAddr, Ipv6Addr};
 use nfsrdma_core::Instant;
 use nfsrdma_core::wire::{self, Envelope, Ident, Route, gid};
 
@@ -18,21 +17,7 @@ const _: () = assert!(
     NFSRDMA_MAX_PACKET == wire::MAX_PACKET && NFSRDMA_MAX_IP_HEADERS == wire::MAX_IP_HEADERS
 );
 
-/// The two ends of a path: the address vector. It is part of other structs, so it never grows.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct nfsrdma_route {
-    /// Our address.
-    pub local: [u8; 16],
-    /// The peer's address.
-    pub remote: [u8; 16],
-    /// The peer's UDP port, or 0 for 4791.
-    pub remote_port: u32,
-    /// Must be 0.
-    pub reserved: u32,
-}
-
-/// The IP and UDP fields of a packet. The ICRC covers them all.
+/// The IP and UDP fields of a packet. The ICRC covers all but `ip`.
 #[repr(C)]
 pub struct nfsrdma_envelope {
     /// Its sizeof.
@@ -52,6 +37,9 @@ pub struct nfsrdma_envelope {
     pub ident_known: u8,
     /// Not 0 if the IPv4 header lacks Don't Fragment.
     pub may_fragment: u8,
+    /// The rest of the IP header, and the zone. A host may ignore it in what it sends, and leave it 0
+    /// in what it receives.
+    pub ip: nfsrdma_ip_fields,
 }
 
 // SAFETY: it is `repr(C)`, starts with `size: u32`, and has only integers, which are valid for any
@@ -60,41 +48,22 @@ unsafe impl Prefixed for nfsrdma_envelope {
     const FIRST: usize = end_of!(may_fragment);
 }
 
-fn address(gid: [u8; 16]) -> IpAddr {
-    Ipv6Addr::from(gid).to_canonical()
-}
-
-impl nfsrdma_route {
-    pub(crate) fn to_core(self) -> Outcome<Route> {
-        let mut route = valid(
-            (self.reserved == 0).then(|| Route::new(address(self.local), address(self.remote))),
-            "route",
-        )?;
-        route.remote_port = udp_port(self.remote_port)?;
-        Ok(route)
-    }
-
-    pub(crate) fn from_core(route: Route) -> Self {
-        Self {
-            local: gid(route.local),
-            remote: gid(route.remote),
-            remote_port: route.remote_port.into(),
-            reserved: 0,
-        }
-    }
-}
-
 impl nfsrdma_envelope {
-    fn to_core(&self) -> Envelope {
+    fn to_core(&self) -> Outcome<Envelope> {
         let ident = match self.ident_known {
             0 => Ident::Hidden { guess: self.ident },
             _ => Ident::Known { ident: self.ident, dont_fragment: self.may_fragment == 0 },
         };
-        Envelope::new(
+        let mut envelope = Envelope::new(
             (address(self.source), self.source_port),
             (address(self.destination), self.destination_port),
             ident,
-        )
+        );
+        envelope.traffic_class = self.ip.traffic_class()?;
+        envelope.hop_limit = self.ip.hop_limit()?.unwrap_or(envelope.hop_limit);
+        envelope.flow_label = self.ip.flow_label()?;
+        envelope.zone = self.ip.zone;
+        Ok(envelope)
     }
 
     fn from_core(envelope: &Envelope) -> Self {
@@ -112,6 +81,7 @@ impl nfsrdma_envelope {
             ident,
             ident_known,
             may_fragment,
+            ip: nfsrdma_ip_fields::of_envelope(envelope),
             ..Self::zeroed()
         }
     }
@@ -131,7 +101,7 @@ pub unsafe extern "C" fn nfsrdma_receive(
     // readable bytes outside registered memory, so that the core does not write to them.
     unsafe {
         with(device, |device| {
-            let (envelope, payload) = (read(envelope)?.to_core(), slice(payload.cast(), len)?);
+            let (envelope, payload) = (read(envelope)?.to_core()?, slice(payload.cast(), len)?);
             Ok(device
                 .receive(Instant::from_nanos(now), &mut Pointers, &envelope, payload)
                 .map_err(|_| NFSRDMA_DROPPED)?)
@@ -160,7 +130,7 @@ pub unsafe extern "C" fn nfsrdma_receive_many(
     // readable bytes outside registered memory, so that the core does not write to them.
     unsafe {
         with(device, |device| {
-            let envelope = read(envelope)?.to_core();
+            let envelope = read(envelope)?.to_core()?;
             let payloads = slice(payloads.cast(), total)?;
             valid((len > 0 || total == 0).then_some(()), "len")?;
             Ok(device
@@ -295,8 +265,9 @@ pub unsafe extern "C" fn nfsrdma_ip_write(
     let write = || {
         // SAFETY: nfsrdma.h requires that `envelope` is readable for its `size`, that `len` is
         // writable, and that `headers` has `room` writable bytes that overlap no other argument.
-        let (envelope, headers, len) =
-            unsafe { (read(envelope)?.to_core(), buffer(headers.cast(), room)?, Out::plain(len)?) };
+        let (envelope, headers, len) = unsafe {
+            (read(envelope)?.to_core()?, buffer(headers.cast(), room)?, Out::plain(len)?)
+        };
         let fault =
             if room < envelope.headers_len() { NFSRDMA_ERR_SIZE } else { NFSRDMA_ERR_INVALID };
         len.put(envelope.write(payload_len, headers).ok_or(fault)?)

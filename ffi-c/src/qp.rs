@@ -5,10 +5,10 @@ use crate::block::{Carver, carve, report_size};
 use crate::constants::*;
 use crate::device::{nfsrdma_device, with};
 use crate::memory::nfsrdma_pd;
-use crate::packets::nfsrdma_route;
 use crate::queues::{NFSRDMA_MAX_SGE, nfsrdma_cq, nfsrdma_srq, receives};
 use crate::ranges::{access, byte, list_len, mtu, qpn, rnr_timer, slots, timeout};
 use crate::result::{Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
+use crate::route::{nfsrdma_ip_fields, nfsrdma_route};
 use core::ffi::c_void;
 use nfsrdma_core::qp::{self, AttributeMask, Attributes, QpStorage, State};
 use nfsrdma_core::storage::Static;
@@ -87,6 +87,8 @@ pub struct nfsrdma_qp_attr {
     pub max_dest_rd_atomic: u32,
     pub min_rnr_timer: u32,
     pub dest_qp_num: u32,
+    /// For NFSRDMA_QP_AV, with `route`.
+    pub ip: nfsrdma_ip_fields,
 }
 
 // SAFETY: it is `repr(C)`, starts with `size: u32`, and has only integers, which are valid for any
@@ -195,7 +197,7 @@ impl nfsrdma_qp_attr {
         )?;
         new.port = field(mask & NFSRDMA_QP_PORT, byte(self.port_num, "port_num"))?;
         new.qkey = field(mask & NFSRDMA_QP_QKEY, Ok(self.qkey))?;
-        new.route = field(mask & NFSRDMA_QP_AV, self.route.to_core())?;
+        new.route = field(mask & NFSRDMA_QP_AV, self.route.to_core(self.ip))?;
         new.path_mtu = field(mask & NFSRDMA_QP_PATH_MTU, mtu(self.path_mtu, "path_mtu"))?;
         new.timeout = field(mask & NFSRDMA_QP_TIMEOUT, timeout(self.timeout, "timeout"))?;
         new.retry_count = field(mask & NFSRDMA_QP_RETRY_CNT, byte(self.retry_cnt, "retry_cnt"))?;
@@ -239,6 +241,7 @@ impl nfsrdma_qp_attr {
             max_dest_rd_atomic: number(now.max_dest_rd_atomic),
             min_rnr_timer: number(now.min_rnr_timer.map(RnrTimer::code)),
             dest_qp_num: now.peer.map_or(0, Qpn::value),
+            ip: now.route.map(nfsrdma_ip_fields::of_route).unwrap_or_default(),
             ..zeroed
         }
     }

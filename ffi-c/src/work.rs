@@ -3,11 +3,11 @@
 use crate::arguments::{Out, Prefixed, declared_size, end_of, read, slice, span};
 use crate::constants::*;
 use crate::device::{nfsrdma_device, with};
-use crate::packets::nfsrdma_route;
 use crate::qp::nfsrdma_qp;
 use crate::queues::{NFSRDMA_MAX_SGE, nfsrdma_cq, nfsrdma_srq};
 use crate::ranges::{access, qpn};
 use crate::result::{Outcome, nfsrdma_result, nfsrdma_result::*, valid};
+use crate::route::{nfsrdma_ip_fields, nfsrdma_route};
 use nfsrdma_core::*;
 
 /// A scatter/gather element (SGE), laid out as `struct ibv_sge`. It never grows.
@@ -58,6 +58,8 @@ pub struct nfsrdma_send_wr {
     pub route: *const nfsrdma_route,
     /// The data to send, or the buffers for the response to a READ or an atomic.
     pub sg_list: *const nfsrdma_sge,
+    /// For UD, with `route`.
+    pub ip: nfsrdma_ip_fields,
 }
 
 // SAFETY: it is `repr(C)`, starts with `size: u32`, and has only integers and raw pointers, which
@@ -115,7 +117,7 @@ impl nfsrdma_send_wr {
         Ok(match (self.opcode, route) {
             (NFSRDMA_WR_SEND | NFSRDMA_WR_SEND_WITH_IMM, Some(route)) => Operation::SendTo(
                 Destination {
-                    route: route.to_core()?,
+                    route: route.to_core(self.ip)?,
                     qpn: qpn(self.remote_qpn, "remote_qpn")?,
                     qkey: self.remote_qkey,
                 },

@@ -45,7 +45,7 @@ static void devices(void)
 	config.seed[0] = 0;
 	GIVES(INVALID, nfsrdma_device_create(&config, block, size, &device));
 	REQUIRE(!device);
-	config.seed[0] = 1, config.flags = 4;
+	config.seed[0] = 1, config.flags = 1u << 31;
 	GIVES(INVALID, nfsrdma_device_create(&config, block, size, &device));
 	config.flags = 0;
 	TRY(nfsrdma_device_create(&config, block, size, &device));

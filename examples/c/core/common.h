@@ -23,20 +23,31 @@ struct host {
 	void *blocks[2];
 };
 
-/* The library never allocates: each object's size is asked for, and a block of that size lent. */
-static inline void host_open(struct host *host, const uint8_t seed[16], uint32_t flags)
+static inline nfsrdma_device_config host_config(const uint8_t seed[16], uint32_t flags)
 {
 	nfsrdma_device_config config = {
 		.size = sizeof config, .mtu = NFSRDMA_MTU_1024, .max_pds = 1, .max_keys = 32, .max_cqs = 1,
 		.max_srqs = 1, .max_qps = 4, .max_listeners = 1, .max_connections = 8, .flags = flags,
 	};
-	size_t size;
 	memcpy(config.seed, seed, sizeof config.seed);
-	TRY(nfsrdma_device_size(&config, &size));
-	TRY(nfsrdma_device_create(&config, host->blocks[0] = malloc(size), size, &host->device));
+	return config;
+}
+
+/* The library never allocates: each object's size is asked for, and a block of that size lent. */
+static inline void host_create(struct host *host, const nfsrdma_device_config *config)
+{
+	size_t size;
+	TRY(nfsrdma_device_size(config, &size));
+	TRY(nfsrdma_device_create(config, host->blocks[0] = malloc(size), size, &host->device));
 	TRY(nfsrdma_pd_create(host->device, &host->pd));
 	TRY(nfsrdma_cq_size(256, &size));
 	TRY(nfsrdma_cq_create(host->device, 256, 0, host->blocks[1] = malloc(size), size, &host->cq));
+}
+
+static inline void host_open(struct host *host, const uint8_t seed[16], uint32_t flags)
+{
+	nfsrdma_device_config config = host_config(seed, flags);
+	host_create(host, &config);
 }
 
 static inline void host_close(struct host *host)

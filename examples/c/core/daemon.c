@@ -23,14 +23,21 @@ static void receive_packets(void)
 {
 	static uint8_t packet[NFSRDMA_MAX_PACKET];
 	struct sockaddr_in from = {0};
-	socklen_t from_len = sizeof from;
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(1)];
+	struct iovec buffer = {packet, sizeof packet};
 	ssize_t len;
 	for (int batch = 0; batch < 64; batch++) {
-		if ((len = recvfrom(udp, packet, sizeof packet, MSG_DONTWAIT, &from, &from_len)) < 0)
+		struct msghdr message = {
+			.msg_name = &from, .msg_namelen = sizeof from, .msg_iov = &buffer, .msg_iovlen = 1,
+			.msg_control = control, .msg_controllen = sizeof control,
+		};
+		if ((len = recvmsg(udp, &message, MSG_DONTWAIT)) < 0)
 			return;
+		struct cmsghdr *tos = CMSG_FIRSTHDR(&message); /* It has the ECN mark. */
 		nfsrdma_envelope envelope = {
 			.size = sizeof envelope, .source = {[10] = 0xff, 0xff}, .destination = {[10] = 0xff, 0xff},
 			.source_port = ntohs(from.sin_port), .destination_port = 4791,
+			.ip.traffic_class = tos ? *CMSG_DATA(tos) : 0,
 		};
 		memcpy(envelope.source + 12, &from.sin_addr, 4);
 		memcpy(envelope.destination + 12, &local.sin_addr, 4);
@@ -41,12 +48,19 @@ static void receive_packets(void)
 static void send_packets(void)
 {
 	static uint8_t packet[NFSRDMA_MAX_PACKET];
+	static int tos;
 	nfsrdma_envelope envelope = {.size = sizeof envelope};
 	size_t len;
 	while (nfsrdma_transmit(host.device, now(), 0, &envelope, packet, sizeof packet, &len) == NFSRDMA_OK) {
 		struct sockaddr_in to = {.sin_family = AF_INET, .sin_port = htons(envelope.destination_port)};
 		memcpy(&to.sin_addr, envelope.destination + 12, 4);
-		sendto(udp, packet, len, 0, &to, sizeof to); /* A failure is a loss, which is retransmitted. */
+		if (tos != (int)envelope.ip.traffic_class) {
+			tos = (int)envelope.ip.traffic_class;
+			setsockopt(udp, IPPROTO_IP, IP_TOS, &tos, sizeof tos);
+		}
+		/* A failure is a loss, which is retransmitted. The report keeps the blame off the peer. */
+		if (sendto(udp, packet, len, 0, &to, sizeof to) < 0)
+			TRY(nfsrdma_report_obstacle(host.device, envelope.destination, NFSRDMA_OBSTACLE_NOT_SENT));
 	}
 }
 
@@ -118,9 +132,10 @@ int main(int argc, char **argv)
 		return fputs("usage: daemon IPV4_ADDRESS\n", stderr), 2;
 	if ((udp = socket(AF_INET, SOCK_DGRAM, 0)) < 0 || bind(udp, &local, sizeof local) ||
 	    setsockopt(udp, IPPROTO_IP, IP_MTU_DISCOVER, &dont_fragment, sizeof dont_fragment) ||
+	    setsockopt(udp, IPPROTO_IP, IP_RECVTOS, &(int){1}, sizeof(int)) ||
 	    getrandom(seed, sizeof seed, 0) != sizeof seed)
 		return perror("daemon"), 1;
-	host_open(&host, seed, 0);
+	host_open(&host, seed, NFSRDMA_DEVICE_ECN);
 	TRY(nfsrdma_listen(host.device, 20049, 4, &listener));
 
 	for (;;) {
