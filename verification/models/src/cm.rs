@@ -7,7 +7,7 @@ use crate::explore::{Run, System, Verdict, rule};
 use nfsrdma_core::cm::{ConnectionEvent, Offer, State, Target};
 use nfsrdma_core::qp::{self, Attributes, Capacity, QpStorage};
 use nfsrdma_core::storage::Allocate;
-use nfsrdma_core::wire::Service;
+use nfsrdma_core::wire::{Packet, Service, cm};
 use nfsrdma_core::*;
 use std::collections::BTreeSet;
 use std::mem::replace;
@@ -39,6 +39,17 @@ impl Node {
         device.modify_qp(qp, &Attributes::init(Access::REMOTE)).unwrap();
         Self { device, qp }
     }
+
+    /// Takes the only slot for a connection with an attempt that has ended, and has no timer.
+    fn fill_table(&mut self) -> Connection {
+        let (device, target) = (&mut self.device, Target::new(route(SERVER), PORT, Mtu::M256));
+        let occupant = device.connect(self.qp, &target, &Offer::default()).unwrap();
+        device.modify_qp(self.qp, &Attributes::to(qp::State::Reset)).unwrap();
+        device.modify_qp(self.qp, &Attributes::init(Access::REMOTE)).unwrap();
+        device.transmit(Instant::ZERO, &mut [][..], &mut [0; 320], |_, _| 0).unwrap();
+        while device.poll_event().is_some() {}
+        occupant
+    }
 }
 
 /// Each names the node that it happens to.
@@ -52,6 +63,9 @@ enum Action {
     Transmit(usize),
     Accept,
     Reject,
+    Defer,
+    /// The server releases the connection that fills its table.
+    MakeRoom,
     Disconnect(usize),
     Release(usize),
 }
@@ -80,6 +94,8 @@ struct Bounds {
     drain_in_part: bool,
     /// Whose application may reject, disconnect and release.
     may_end: [bool; 2],
+    /// The server's table is full at first, and its application may defer the request once.
+    shortage: bool,
 }
 
 #[derive(Clone, Hash)]
@@ -87,6 +103,9 @@ struct Model {
     nodes: [Node; 2],
     sides: [Side; 2],
     listener: Listener,
+    /// The connection that fills the server's table.
+    occupant: Option<Connection>,
+    may_defer: bool,
     bounds: Bounds,
 }
 
@@ -94,7 +113,10 @@ impl Model {
     fn new(bounds: Bounds) -> Self {
         let mut nodes = [CLIENT, SERVER].map(Node::new);
         let listener = nodes[SERVER].device.listen(PORT, 1).unwrap();
-        let mut model = Self { nodes, sides: Default::default(), listener, bounds };
+        let occupant = bounds.shortage.then(|| nodes[SERVER].fill_table());
+        let may_defer = bounds.shortage;
+        let mut model =
+            Self { nodes, sides: Default::default(), listener, occupant, may_defer, bounds };
         let mut target = Target::new(route(CLIENT), PORT, Mtu::M256);
         target.cm_retries = bounds.retries;
         let offer = model.offer();
@@ -142,6 +164,33 @@ impl Model {
         server.device.accept(request, server.qp, &offer).unwrap();
     }
 
+    fn defer(&mut self) {
+        let device = &mut self.nodes[SERVER].device;
+        device.defer(self.sides[SERVER].connection.take().unwrap()).unwrap();
+        self.listener = device.listen(PORT, 1).unwrap();
+        self.may_defer = false;
+    }
+
+    fn make_room(&mut self) {
+        if let Some(occupant) = self.occupant.take() {
+            self.nodes[SERVER].device.release(occupant).unwrap();
+        }
+    }
+
+    /// Until the server has taken a request, it says nothing that would end the client's attempt.
+    fn check_shortage(&self) -> Verdict {
+        let is_mra = |message: &Message| {
+            let mad = Packet::parse(message).unwrap().payload;
+            cm::Message::parse(mad).unwrap().name() == "MRA"
+        };
+        let server = &self.sides[SERVER];
+        let has_taken_one = server.connection.is_some() || server.released;
+        rule(
+            has_taken_one || self.sides[CLIENT].inbox.iter().all(is_mra),
+            "a shortage gets no final answer",
+        )
+    }
+
     fn poll_events(&mut self, at: usize) -> Verdict {
         while let Some(event) = self.nodes[at].device.poll_event() {
             if let Event::Connection(connection, event) = event {
@@ -179,7 +228,8 @@ impl Model {
         let info = node.device.qp_info(node.qp).unwrap();
         let in_rts = info.state == qp::State::Rts;
         let Some(connection) = side.connection else {
-            let is_freed = will_act || node.device.usage().connections == 0;
+            let occupants = usize::from(at == SERVER && self.occupant.is_some());
+            let is_freed = will_act || node.device.usage().connections == occupants;
             return rule(!in_rts && is_freed, "a released connection goes away");
         };
         let connection = node.device.connection_info(connection).unwrap();
@@ -251,6 +301,7 @@ impl Model {
         }
         for order in [[CLIENT, SERVER], [SERVER, CLIENT]] {
             let mut future = self.clone();
+            future.make_room();
             future.run_without_loss()?;
             for at in order {
                 if future.is_setting_up(at)
@@ -272,7 +323,7 @@ impl Model {
     /// Takes an action, and returns the node that it happened to.
     fn apply(&mut self, action: Action) -> usize {
         let at = match action {
-            Action::Accept | Action::Reject => SERVER,
+            Action::Accept | Action::Reject | Action::Defer | Action::MakeRoom => SERVER,
             Action::Deliver(at, _)
             | Action::Timeout(at)
             | Action::Transmit(at)
@@ -297,6 +348,8 @@ impl Model {
                 self.sides[1 - at].inbox.extend(message);
             }
             Action::Accept => self.accept(),
+            Action::Defer => self.defer(),
+            Action::MakeRoom => self.make_room(),
             Action::Reject => device.reject(side.connection.unwrap(), &[]).unwrap(),
             Action::Disconnect(_) => device.disconnect(side.connection.unwrap()).unwrap(),
             Action::Release(_) => {
@@ -328,7 +381,7 @@ impl System for Model {
     type Action = Action;
     const PROPERTIES: &str = "Connection events come once and in order; established ends agree; a closed one has stopped its \
         queue pair;\na waiting one has a timer; a released one goes away; once the link stops losing, an attempt with \
-        retries left is\nestablished. A side may end it in any state:";
+        retries left is\nestablished; a shortage gets no final answer. A side may end it in any state:";
 
     fn actions(&self) -> Vec<Action> {
         let mut actions = Vec::new();
@@ -344,6 +397,10 @@ impl System for Model {
             if self.state(at) == Some(State::Requested) {
                 actions.push(Action::Accept);
                 actions.extend(self.bounds.may_end[at].then_some(Action::Reject));
+                actions.extend(self.may_defer.then_some(Action::Defer));
+            }
+            if at == SERVER && self.occupant.is_some() {
+                actions.push(Action::MakeRoom);
             }
             if side.connection.is_some() && self.bounds.may_end[at] {
                 actions.extend([Action::Disconnect(at), Action::Release(at)]);
@@ -359,6 +416,7 @@ impl System for Model {
         self.observe(at);
         self.check_safety(CLIENT)?;
         self.check_safety(SERVER)?;
+        self.check_shortage()?;
         self.check_liveness()
     }
 
@@ -370,8 +428,13 @@ impl System for Model {
 }
 
 pub fn check(run: &mut Run) {
-    let drained =
-        Bounds { retries: 2, report_time_wait: false, drain_in_part: false, may_end: [true; 2] };
+    let drained = Bounds {
+        retries: 2,
+        report_time_wait: false,
+        drain_in_part: false,
+        may_end: [true; 2],
+        shortage: false,
+    };
     let in_part = Bounds { retries: 1, drain_in_part: true, ..drained };
     for (name, bounds) in [
         ("cm with 2 retries", drained),
@@ -386,6 +449,10 @@ pub fn check(run: &mut Run) {
         (
             "cm with 1 retry, drained in part, ended by the server",
             Bounds { may_end: [false, true], ..in_part },
+        ),
+        (
+            "cm with 2 retries, a full table and a deferral, ended by the client",
+            Bounds { shortage: true, may_end: [true, false], ..drained },
         ),
     ] {
         run.check(name, Model::new(bounds));
