@@ -544,7 +544,7 @@ typedef struct nfsrdma_device_config {
   uint32_t max_listeners;
   // The most connections.
   uint32_t max_connections;
-  // The most bytes that a queue pair has unacknowledged, or 0 for 1 MiB.
+  // The most bytes that are in flight to one peer, and that READs draw in from all, or 0 for 1 MiB.
   uint32_t window_bytes;
   // The host's UDP port, or 0 for 4791. Only our own devices can answer another.
   uint32_t udp_port;
@@ -588,7 +588,7 @@ typedef struct nfsrdma_counters {
   uint64_t packets_received;
   // Packets dropped.
   uint64_t packets_dropped;
-  // Request packets retransmitted.
+  // Packets retransmitted: requests, and responses to READs and atomics.
   uint64_t packets_resent;
   // For a queue pair: duplicate requests received.
   uint64_t duplicates;

@@ -5,6 +5,14 @@ use crate::result::{Outcome, nfsrdma_result::*};
 use core::alloc::Layout;
 use core::ffi::c_void;
 use core::ptr::NonNull;
+use nfsrdma_core::storage::Storage;
+
+/// Slices in lent blocks. Unlike the core's `Static`, it has congestion control for each path.
+pub(crate) struct Lent;
+
+impl Storage for Lent {
+    type Slice<T: 'static> = &'static mut [T];
+}
 
 /// A bump allocator over a lent block. The same layout function runs twice: first with no block, to
 /// measure the size, and then to place the objects.

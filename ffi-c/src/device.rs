@@ -1,14 +1,13 @@
 //! Making a device, and its events.
 
 use crate::arguments::{Out, Prefixed, end_of, read};
-use crate::block::{Carver, Kind, Sealed, carve, report_size};
+use crate::block::{Carver, Kind, Lent, Sealed, carve, report_size};
 use crate::constants::*;
 use crate::ranges::{mtu, port, slots, udp_port};
 use crate::result::{Fault, Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
 use core::ffi::c_void;
 use core::ptr::NonNull;
 use nfsrdma_core::cm::{ConnectionEvent, End};
-use nfsrdma_core::storage::Static;
 use nfsrdma_core::wire::icrc::Crc32;
 use nfsrdma_core::{Device, DeviceConfig, DeviceStorage, Error, Event};
 
@@ -56,7 +55,7 @@ pub struct nfsrdma_device_config {
     pub max_listeners: u32,
     /// The most connections.
     pub max_connections: u32,
-    /// The most bytes that a queue pair has unacknowledged, or 0 for 1 MiB.
+    /// The most bytes that are in flight to one peer, and that READs draw in from all, or 0 for 1 MiB.
     pub window_bytes: u32,
     /// The host's UDP port, or 0 for 4791. Only our own devices can answer another.
     pub udp_port: u32,
@@ -122,7 +121,7 @@ unsafe impl Prefixed for nfsrdma_event {
 }
 
 pub(crate) struct State {
-    pub device: Device<Static>,
+    pub device: Device<Lent>,
     pub last_error: Option<Error>,
     pub last_result: nfsrdma_result,
 }
@@ -139,7 +138,7 @@ impl Kind for State {
 /// thread is using.
 pub(crate) unsafe fn with(
     device: *mut nfsrdma_device,
-    work: impl FnOnce(&mut Device<Static>) -> Outcome,
+    work: impl FnOnce(&mut Device<Lent>) -> Outcome,
 ) -> nfsrdma_result {
     let run = |state: &mut State| {
         work(&mut state.device).inspect_err(|&Fault(result, error)| {
@@ -169,17 +168,18 @@ impl Crc32 for CallerCrc {
 }
 
 /// Where the device, its CRC callback and its tables lie in the block.
-type Parts = (Option<NonNull<Sealed<State>>>, Option<NonNull<CallerCrc>>, DeviceStorage<Static>);
+type Parts = (Option<NonNull<Sealed<State>>>, Option<NonNull<CallerCrc>>, DeviceStorage<Lent>);
 
 fn lay_out(config: &nfsrdma_device_config, carver: &mut Carver) -> Outcome<Parts> {
     let state = carver.room(1)?;
     let crc = carver.room(1)?;
-    let mut storage = DeviceStorage::<Static>::default();
+    let mut storage = DeviceStorage::<Lent>::default();
     storage.pds = carver.slice(slots(config.max_pds, "max_pds")?)?;
     storage.keys = carver.slice(slots(config.max_keys, "max_keys")?)?;
     storage.cqs = carver.slice(slots(config.max_cqs, "max_cqs")?)?;
     storage.srqs = carver.slice(slots(config.max_srqs, "max_srqs")?)?;
     storage.qps = carver.slice(slots(config.max_qps, "max_qps")?)?;
+    storage.lend_paths(carver.slice(config.max_qps as usize)?);
     storage.listeners = carver.slice(slots(config.max_listeners, "max_listeners")?)?;
     storage.connections = carver.slice(slots(config.max_connections, "max_connections")?)?;
     Ok((state, crc, storage))

@@ -21,7 +21,7 @@ pub struct nfsrdma_counters {
     pub packets_received: u64,
     /// Packets dropped.
     pub packets_dropped: u64,
-    /// Request packets retransmitted.
+    /// Packets retransmitted: requests, and responses to READs and atomics.
     pub packets_resent: u64,
     /// For a queue pair: duplicate requests received.
     pub duplicates: u64,

@@ -1,7 +1,7 @@
 //! Making and changing queue pairs.
 
 use crate::arguments::{Out, Prefixed, end_of, read};
-use crate::block::{Carver, carve, report_size};
+use crate::block::{Carver, Lent, carve, report_size};
 use crate::constants::*;
 use crate::device::{nfsrdma_device, with};
 use crate::memory::nfsrdma_pd;
@@ -11,7 +11,6 @@ use crate::result::{Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
 use crate::route::{nfsrdma_ip_fields, nfsrdma_route};
 use core::ffi::c_void;
 use nfsrdma_core::qp::{self, AttributeMask, Attributes, QpStorage, State};
-use nfsrdma_core::storage::Static;
 use nfsrdma_core::wire::Service;
 use nfsrdma_core::{Cq, Pd, Psn, Qp, Qpn, RnrTimer, Srq, Timeout};
 
@@ -97,10 +96,10 @@ unsafe impl Prefixed for nfsrdma_qp_attr {
     const FIRST: usize = end_of!(dest_qp_num);
 }
 
-fn lay_out(config: &nfsrdma_qp_config, carver: &mut Carver) -> Outcome<QpStorage<Static>> {
+fn lay_out(config: &nfsrdma_qp_config, carver: &mut Carver) -> Outcome<QpStorage<Lent>> {
     let sends = slots(config.max_send_wr, "max_send_wr")?;
     valid((config.reserved == 0).then_some(()), "reserved")?;
-    let mut storage = QpStorage::<Static>::default();
+    let mut storage = QpStorage::<Lent>::default();
     storage.sends = carver.slice(sends)?;
     storage.send_sges =
         carver.slice(list_len(sends, config.max_send_sge, NFSRDMA_MAX_SGE, "max_send_sge")?)?;

@@ -1,13 +1,13 @@
 //! Completion queues and shared receive queues.
 
 use crate::arguments::Out;
-use crate::block::{Carver, carve, report_size};
+use crate::block::{Carver, Lent, carve, report_size};
 use crate::device::{nfsrdma_device, with};
 use crate::memory::nfsrdma_pd;
 use crate::ranges::{list_len, slots};
 use crate::result::{Outcome, finish, nfsrdma_result, valid};
 use core::ffi::c_void;
-use nfsrdma_core::storage::{CompletionSlot, Static};
+use nfsrdma_core::storage::CompletionSlot;
 use nfsrdma_core::{Cq, Notify, Overflow, Pd, ReceiveStorage, Srq};
 
 /// A completion queue.
@@ -30,7 +30,7 @@ pub(crate) fn receives(
     depth: u32,
     max_sge: u32,
     carver: &mut Carver,
-) -> Outcome<ReceiveStorage<Static>> {
+) -> Outcome<ReceiveStorage<Lent>> {
     let depth = slots(depth, "receive depth")?;
     Ok(ReceiveStorage {
         slots: carver.slice(depth)?,

@@ -1,4 +1,4 @@
-/* IP header fields, source ports, obstacles and deferred requests. */
+/* IP header fields, source ports, obstacles, congestion and deferred requests. */
 #include "wire.h"
 
 #define INVALID(call) REQUIRE((call) == NFSRDMA_ERR_INVALID)
@@ -146,6 +146,38 @@ static void an_obstacle_is_named_instead_of_the_peer(void)
 	finish();
 }
 
+static void queue_pairs_to_one_peer_share_a_window(void)
+{
+	static uint8_t memory[1 << 20];
+	start(0, 0);
+	send_request();
+	accept_request((nfsrdma_offer){0});
+	nfsrdma_qp first = qps[0];
+	void *more_blocks[2];
+	for (int i = 0; i < 2; i++)
+		qps[i] = host_add_qp(&hosts[i], 0, &more_blocks[i]);
+	send_request();
+	accept_request((nfsrdma_offer){0});
+
+	/* Nothing is delivered, so the first queue pair fills the window and keeps it. */
+	nfsrdma_sge sge = {.length = sizeof memory};
+	nfsrdma_send_wr wr = {.size = sizeof wr, .opcode = NFSRDMA_WR_RDMA_WRITE, .sg_list = &sge, .num_sge = 1};
+	nfsrdma_envelope envelope = {.size = sizeof envelope};
+	uint8_t packet[NFSRDMA_MAX_PACKET];
+	TRY(nfsrdma_register(hosts[0].device, hosts[0].pd, memory, sizeof memory, 0, 0, &sge.lkey));
+	for (int i = 0; i < 2; i++) {
+		TRY(nfsrdma_post_send(hosts[0].device, i ? qps[0] : first, &wr));
+		while (nfsrdma_transmit(hosts[0].device, now, 0, &envelope, packet, sizeof packet, &(size_t){0}) == NFSRDMA_OK)
+			;
+	}
+	char text[256];
+	TRY(nfsrdma_qp_explain(hosts[0].device, qps[0], now, text, sizeof text));
+	REQUIRE(strstr(text, "congested"));
+	finish();
+	free(more_blocks[0]);
+	free(more_blocks[1]);
+}
+
 static void a_deferred_request_comes_again(void)
 {
 	start(0, 0);
@@ -195,6 +227,7 @@ int main(void)
 	ports_ecn_and_an_offers_class_are_used();
 	an_address_vector_and_a_datagram_have_their_own_fields();
 	an_obstacle_is_named_instead_of_the_peer();
+	queue_pairs_to_one_peer_share_a_window();
 	a_deferred_request_comes_again();
 	values_out_of_range_are_refused();
 	return 0;

@@ -1,14 +1,13 @@
 //! How an engine reaches its queue pair: on our device, or through the caller's callbacks.
 
 use crate::arguments::{Prefixed, end_of};
-use crate::block::Sealed;
+use crate::block::{Lent, Sealed};
 use crate::constants::*;
 use crate::device::State;
 use core::ffi::c_void;
 use core::ptr::NonNull;
 use core::slice;
 use nfsrdma_core::rpc::{Channel, ChannelError, DeviceChannel, Span, Work};
-use nfsrdma_core::storage::Static;
 use nfsrdma_core::{Access, Key, Pd, Qp, Remote};
 
 /// The opcode of a receive, beside the NFSRDMA_WR_* of sends.
@@ -85,7 +84,7 @@ impl EngineChannel {
     /// Runs `ours` if the queue pair is on our device, and `theirs` if it is the caller's own.
     fn dispatch<T>(
         &mut self,
-        ours: impl FnOnce(&mut DeviceChannel<'_, Static>) -> Result<T, ChannelError>,
+        ours: impl FnOnce(&mut DeviceChannel<'_, Lent>) -> Result<T, ChannelError>,
         theirs: impl FnOnce(&nfsrdma_channel) -> Option<T>,
     ) -> Result<T, ChannelError> {
         match self.provider {
@@ -186,7 +185,7 @@ impl Channel for EngineChannel {
     }
 
     fn conceal(&mut self, key: Key) {
-        let ours = |ours: &mut DeviceChannel<'_, Static>| {
+        let ours = |ours: &mut DeviceChannel<'_, Lent>| {
             ours.conceal(key);
             Ok(())
         };
