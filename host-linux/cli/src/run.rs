@@ -2,9 +2,9 @@
 //! environment variables.
 
 use crate::failure::Failure;
+use nfsrdma_soft::Scoped;
 use std::ffi::OsString;
 use std::fs::File;
-use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -25,9 +25,13 @@ enum Profile {
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// The device's address, to reach other machines [default: a free one on loopback]
+    /// The device's address, to reach other machines. A link-local one needs its interface, as in
+    /// fe80::1%eth0 [default: a free one on loopback]
     #[arg(long, value_name = "ADDR", value_parser = unicast)]
-    bind: Option<IpAddr>,
+    bind: Option<Scoped>,
+    /// Send and receive packets one at a time, without UDP segmentation offload (GSO and GRO)
+    #[arg(long)]
+    no_offload: bool,
     /// Drop this share of packets, such as 1%, in each direction
     #[arg(long, value_name = "PERCENT", value_parser = share)]
     loss: Option<f64>,
@@ -57,10 +61,12 @@ pub struct Run {
     command: Vec<OsString>,
 }
 
-fn unicast(text: &str) -> Result<IpAddr, String> {
-    let ip = text.trim().parse::<IpAddr>().map_err(|error| error.to_string())?.to_canonical();
+fn unicast(text: &str) -> Result<Scoped, String> {
+    let Scoped { address, zone } = text.parse()?;
+    let ip = address.to_canonical();
     let one = !ip.is_unspecified() && !ip.is_multicast();
-    one.then_some(ip).ok_or("it becomes the device's GID, so it has to be one address".into())
+    one.then(|| Scoped::new(ip, zone))
+        .ok_or("it becomes the device's GID, so it has to be one address".into())
 }
 
 /// A bare number is refused, as 1 could mean 1% or all.
@@ -118,8 +124,8 @@ impl Run {
     }
 
     fn program(&self) -> Result<std::process::Command, String> {
-        if let Some(address) = self.bind {
-            nfsrdma_soft::link_of(address).map_err(|error| error.to_string())?;
+        if let Some(Scoped { address, zone }) = self.bind {
+            nfsrdma_soft::link_of_scoped(address, zone).map_err(|error| error.to_string())?;
         }
         let mut preload = library()?.into_os_string();
         if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
@@ -135,7 +141,9 @@ impl Run {
         let text = |value: &dyn ToString| OsString::from(value.to_string());
         let settings = [
             ("VERSION", Some(VERSION.into())),
-            ("ADDR", self.bind.map(|ip| text(&ip))),
+            ("ADDR", self.bind.map(|bind| text(&bind.address))),
+            ("ZONE", self.bind.map(|bind| text(&bind.zone))),
+            ("NO_OFFLOAD", Some(text(&self.no_offload))),
             ("LOSS", self.loss.map(|share| text(&share))),
             ("DUPLICATE", self.duplicate.map(|share| text(&share))),
             ("REORDER", self.reorder.map(|share| text(&share))),

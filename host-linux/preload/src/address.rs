@@ -8,8 +8,8 @@ use crate::settings::SETTINGS;
 use nfsrdma_abi::{ibv_ah_attr, ibv_gid};
 use nfsrdma_core::Mtu;
 use nfsrdma_core::wire::{Route, UDP_PORT};
-use nfsrdma_soft::{Error, Options, SoftDevice};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use nfsrdma_soft::{Error, Options, Scoped, SoftDevice};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
 /// The port that programs on loopback use if something has port 4791 of every address, as the
 /// kernel's Soft-RoCE does.
@@ -17,6 +17,8 @@ const SPARE_PORT: u16 = 4792;
 /// Entries 0 and 1 are both the address, as scripts written for Soft-RoCE ask for entry 1.
 pub const GIDS: u32 = 2;
 pub const GID_TABLE: u32 = 4;
+/// A flow label has 20 bits. Verbs does not refuse a value with more.
+pub const FLOW_LABEL_MASK: u32 = 0xF_FFFF;
 
 #[derive(Clone, Copy)]
 pub struct Address {
@@ -37,7 +39,7 @@ pub fn gid(ip: IpAddr) -> ibv_gid {
 /// Opens the device at the `--bind` address, or at the first free loopback address.
 pub fn open(mut options: Options) -> Result<(SoftDevice, Address)> {
     let candidates: Vec<_> = match SETTINGS.address {
-        Some(ip) => vec![(ip, UDP_PORT)],
+        Some(bound) => vec![(bound.address, UDP_PORT)],
         None => [UDP_PORT, SPARE_PORT]
             .map(|port| loopbacks().map(move |ip| (ip, port)))
             .into_iter()
@@ -45,13 +47,17 @@ pub fn open(mut options: Options) -> Result<(SoftDevice, Address)> {
             .collect(),
     };
     let setup = |errno, error: Error| Refusal::Setup(errno, error.to_string());
-    let link = nfsrdma_soft::link_of(candidates[0].0).map_err(|error| match SETTINGS.address {
-        Some(_) => setup(libc::ENODEV, error),
-        None => {
-            let why = format!("loopback is unusable, so try `ip link set lo up` ({error})");
-            Refusal::Setup(libc::ENODEV, why)
-        }
-    })?;
+    options.zone = SETTINGS.address.map_or(0, |bound| bound.zone);
+    let link =
+        nfsrdma_soft::link_of_scoped(candidates[0].0, options.zone).map_err(
+            |error| match SETTINGS.address {
+                Some(_) => setup(libc::ENODEV, error),
+                None => {
+                    let why = format!("loopback is unusable, so try `ip link set lo up` ({error})");
+                    Refusal::Setup(libc::ENODEV, why)
+                }
+            },
+        )?;
     options.mtu = link.mtu;
     for &(ip, port) in &candidates {
         options.address = ip;
@@ -64,7 +70,8 @@ pub fn open(mut options: Options) -> Result<(SoftDevice, Address)> {
             Err(error) => return Err(setup(libc::ENODEV, error)),
         }
     }
-    Err(setup(libc::EADDRINUSE, Error::PortTaken(candidates[0].into())))
+    let first = Scoped::new(candidates[0].0, options.zone).with_port(UDP_PORT);
+    Err(setup(libc::EADDRINUSE, Error::PortTaken(first)))
 }
 
 impl Address {
@@ -73,24 +80,38 @@ impl Address {
         (1..).zip(loopbacks()).find(|(_, ip)| *ip == self.ip).map_or(0, |(lid, _)| lid)
     }
 
-    /// Whether `ip` stands for this device. On loopback, any address of the machine does.
-    pub fn answers_to(&self, ip: IpAddr) -> bool {
-        let is_local = || !ip.is_multicast() && UdpSocket::bind((ip, 0)).is_ok();
-        ip == self.ip || self.ip.is_loopback() && (ip.is_loopback() || is_local())
+    pub fn scoped(&self) -> Scoped {
+        self.on_link(self.ip)
     }
 
-    /// The route to another program's device, or to this one.
+    /// `ip`, with the device's interface as its zone if it is link-local.
+    pub fn on_link(&self, ip: IpAddr) -> Scoped {
+        Scoped::new(ip, self.interface)
+    }
+
+    /// Whether `wanted` stands for this device. On loopback, any address of the machine does.
+    pub fn answers_to(&self, wanted: Scoped) -> bool {
+        let ip = wanted.address;
+        let is_local = || !ip.is_multicast() && UdpSocket::bind(wanted.with_port(0)).is_ok();
+        wanted == self.scoped() || self.ip.is_loopback() && (ip.is_loopback() || is_local())
+    }
+
+    /// The route to another program's device, or to this one. As on a card, a link-local GID is on
+    /// the device's own link.
     pub fn route(&self, remote: IpAddr) -> Result<Route> {
         if self.ip.is_loopback() && !remote.is_loopback() || self.ip.is_ipv4() != remote.is_ipv4() {
             let why = format!(
                 "the device is at {}, which cannot reach {remote}: start the program with \
                  `nfsrdma run --bind ADDR`, and the address that `ip route get {remote}` shows as src",
-                self.ip
+                self.scoped()
             );
             return Err(Refusal::Setup(libc::ENETUNREACH, why));
         }
         let mut route = Route::new(self.ip, remote);
         route.remote_port = self.port;
+        if Scoped::needs_zone(self.ip) || Scoped::needs_zone(remote) {
+            route.zone = self.interface;
+        }
         Ok(route)
     }
 
@@ -107,6 +128,19 @@ impl Address {
         let remote = Ipv6Addr::from(unsafe { attr.grh.dgid.raw }).to_canonical();
         let unicast = !remote.is_unspecified() && !remote.is_multicast();
         require(unicast, "ah_attr.grh.dgid is zero or multicast")?;
-        self.route(remote)
+        let mut route = self.route(remote)?;
+        route.traffic_class = attr.grh.traffic_class;
+        route.flow_label = attr.grh.flow_label & FLOW_LABEL_MASK;
+        // Programs such as ibv_rc_pingpong pass 0 or 1, and still cross routers on Linux, because
+        // `ib_resolve_unicast_gid_dmac` replaces the hop limit with that of the IP route.
+        if attr.grh.hop_limit > 1 {
+            route.hop_limit = attr.grh.hop_limit;
+        }
+        Ok(route)
     }
+}
+
+/// The address in a program's `sockaddr`, with its `sin6_scope_id`, and IPv4 in its own form.
+pub fn canonical(address: SocketAddr) -> Scoped {
+    Scoped::new(address.ip().to_canonical(), Scoped::from(address).zone)
 }

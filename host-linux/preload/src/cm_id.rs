@@ -7,6 +7,7 @@ use crate::refusal::{Result, invalid};
 use libc::sockaddr_storage;
 use nfsrdma_abi::*;
 use nfsrdma_core::cm::Offer;
+use nfsrdma_core::wire::Route;
 use nfsrdma_core::{Connection, Listener, Mtu, Qp, Timeout};
 use std::cell::UnsafeCell;
 use std::collections::HashMap;
@@ -24,7 +25,7 @@ pub enum Stage {
     RouteResolved,
     Listening(Listener),
     /// `rdma_connect` has been called, and the REQ waits for a local server to listen.
-    Deferred,
+    Postponed,
     /// It has a connection in the core, in whatever state.
     Attached(Connection),
     /// `rdma_reject` has been called, and has released the connection.
@@ -52,6 +53,14 @@ pub struct Id {
     pub claim: Option<Claim>,
     pub mtu: Mtu,
     pub ack_timeout: Option<Timeout>,
+    /// `RDMA_OPTION_ID_TOS`. A request's CM ID starts with its listener's.
+    pub tos: Option<u8>,
+    /// For a listener: the most CONNECT_REQUEST events that may be unread.
+    pub backlog: usize,
+    /// For a listener: the latest request that `rdma_get_cm_event` has returned.
+    pub last_request: Option<Connection>,
+    /// For a listener: the program has asked for a request without answering the one before.
+    pub collects_requests: bool,
     /// The `ibv_qp_init_attr` with which `rdma_get_request` creates each queue pair.
     pub qp_init_attr: Option<Exported>,
 }
@@ -85,9 +94,9 @@ pub struct Request {
     pub deadline: Instant,
 }
 
-/// The deferred requests, by the addresses of their CM IDs.
+/// The postponed requests, by the addresses of their CM IDs.
 #[derive(Default)]
-pub struct Deferred {
+pub struct Postponed {
     pub requests: HashMap<usize, Request>,
     pub next_check: Option<Instant>,
 }
@@ -101,7 +110,7 @@ pub struct CmIds {
     pub unacknowledged: HashMap<usize, (Exported, usize)>,
     pub connections: HashMap<Connection, usize>,
     pub listeners: HashMap<Listener, usize>,
-    pub deferred: Deferred,
+    pub postponed: Postponed,
     /// The context that every CM ID has, and the protection domain for calls that name none.
     pub defaults: Option<(usize, usize)>,
 }
@@ -142,7 +151,9 @@ pub fn set_visible_addresses(id: &mut Id, device: Option<(*mut ibv_context, IpAd
     }
 }
 
-pub fn set_visible_path(id: &mut Id) {
+/// Writes `rdma_cm_id.route.path_rec`. On the passive side, `requested` is the route from the REQ.
+pub fn set_visible_path(id: &mut Id, requested: Option<Route>) {
+    let traffic_class = id.tos.or(requested.map(|route| route.traffic_class)).unwrap_or(0);
     let mtu = id.mtu as u8;
     let visible = id.visible();
     let rdma_ib_addr { sgid, dgid, pkey } = visible.raw.route.addr.addr;
@@ -150,7 +161,9 @@ pub fn set_visible_path(id: &mut Id) {
         dgid,
         sgid,
         pkey,
-        hop_limit: 64,
+        traffic_class,
+        flow_label: requested.map_or(0, |route| route.flow_label).to_be(),
+        hop_limit: requested.map_or(64, |route| route.hop_limit),
         reversible: 1,
         numb_path: 1,
         mtu,

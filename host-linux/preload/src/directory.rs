@@ -4,10 +4,11 @@
 //! find its server. So a bound port is a name in the abstract namespace of Unix sockets. That is
 //! private to the network namespace, needs no file, and ends with its process.
 
-use crate::address::{Address, loopbacks};
+use crate::address::{Address, canonical, loopbacks};
 use crate::refusal::{Refusal, Result};
 use crate::settings::SETTINGS;
 use nfsrdma_core::wire::{Route, UDP_PORT};
+use nfsrdma_soft::Scoped;
 use std::io;
 use std::net::{IpAddr, UdpSocket};
 use std::os::fd::{AsRawFd, RawFd};
@@ -22,7 +23,7 @@ pub struct Claim {
 
 /// The socket name for a port. `role` says what its owner has done with it, and `set` is the
 /// address whose port space it is in, or `None` for the shared one.
-fn name(role: &str, set: Option<IpAddr>, port: u16) -> io::Result<SocketAddr> {
+fn name(role: &str, set: Option<Scoped>, port: u16) -> io::Result<SocketAddr> {
     let set = set.map_or("*".into(), |ip| ip.to_string());
     SocketAddr::from_abstract_name(format!("nfsrdma/{role}/{set}/{port}"))
 }
@@ -49,13 +50,13 @@ impl Claim {
 
     /// Announces that a program has its device at `ip`, and so will publish any port that it
     /// listens on.
-    pub fn of_device(ip: IpAddr) -> Option<Self> {
+    pub fn of_device(ip: Scoped) -> Option<Self> {
         let name = UnixDatagram::bind_addr(&name("device", Some(ip), 0).ok()?).ok()?;
         Some(Self { port: 0, names: vec![name] })
     }
 
     /// Announces that the port is listening at `ip`, so that clients can find it.
-    pub fn publish(&mut self, ip: IpAddr) -> Result<()> {
+    pub fn publish(&mut self, ip: Scoped) -> Result<()> {
         let name =
             name("listening", Some(ip), self.port).and_then(|name| UnixDatagram::bind_addr(&name));
         self.names
@@ -68,32 +69,40 @@ impl Claim {
     }
 }
 
-fn is_taken(probe: &UnixDatagram, role: &str, ip: IpAddr, port: u16) -> bool {
+fn is_taken(probe: &UnixDatagram, role: &str, ip: Scoped, port: u16) -> bool {
     name(role, Some(ip), port).and_then(|name| probe.connect_addr(&name)).is_ok()
 }
 
 /// Whether the server at `port` of the device at `device` may be a program that has yet to listen.
 /// It is not if something else has that address: another machine, Soft-RoCE or a gateway.
 pub fn may_listen_soon(device: std::net::SocketAddr, port: u16) -> bool {
-    let (Ok(probe), ip) = (UnixDatagram::unbound(), device.ip()) else { return false };
-    let is_vacant = || ip.is_loopback() && UdpSocket::bind(device).is_ok();
+    let (Ok(probe), ip) = (UnixDatagram::unbound(), Scoped::from(device)) else { return false };
+    let is_vacant = || device.ip().is_loopback() && UdpSocket::bind(device).is_ok();
     !is_taken(&probe, "listening", ip, port) && (is_taken(&probe, "device", ip, 0) || is_vacant())
 }
 
 /// The address of the program that listens on `port`: `wanted` if it does, or else any on loopback.
 fn find(port: u16, wanted: IpAddr) -> Option<IpAddr> {
     let probe = UnixDatagram::unbound().ok()?;
-    [wanted].into_iter().chain(loopbacks()).find(|ip| is_taken(&probe, "listening", *ip, port))
+    let listens = |ip: &IpAddr| is_taken(&probe, "listening", Scoped::new(*ip, 0), port);
+    [wanted].into_iter().chain(loopbacks()).find(listens)
 }
 
 /// The route to the listener at `peer`. On this machine it is whichever program has the port, and
 /// failing that whatever has port 4791 of the address, such as a gateway.
 pub fn route(own: &Address, peer: std::net::SocketAddr) -> Result<Route> {
-    let ip = peer.ip().to_canonical();
+    let scoped @ Scoped { address: ip, zone } = canonical(peer);
     if !own.ip.is_loopback() {
+        if zone != 0 && zone != own.interface {
+            let why = format!(
+                "the device is at {}, which is not on the link of {scoped}: see `nfsrdma run --bind`",
+                own.scoped()
+            );
+            return Err(Refusal::Setup(libc::ENETUNREACH, why));
+        }
         return own.route(if ip.is_loopback() || ip.is_unspecified() { own.ip } else { ip });
     }
-    if !own.answers_to(ip) {
+    if !own.answers_to(scoped) {
         return own.route(ip);
     }
     let wanted = if ip.is_loopback() && ip.is_ipv4() == own.ip.is_ipv4() { ip } else { own.ip };

@@ -99,9 +99,9 @@ impl EventQueues {
         Some(event)
     }
 
-    pub fn has_event_about(&self, key: usize, about: usize) -> bool {
-        let mut events = self.queues.get(&key).into_iter().flat_map(|queue| &queue.events);
-        events.any(|event| event.about == about)
+    pub fn unread_about(&self, key: usize, about: usize) -> usize {
+        let events = self.queues.get(&key).into_iter().flat_map(|queue| &queue.events);
+        events.filter(|event| event.about == about).count()
     }
 
     /// Removes and returns the unread events about an object.

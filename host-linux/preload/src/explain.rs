@@ -1,8 +1,9 @@
-//! What `--explain` logs: refused calls, failed work, and queue pairs that stall.
+//! What `--explain` logs: refused calls, failed work, and queue pairs that stall. Packets that fail
+//! their ICRC are logged even without it.
 
 use crate::settings::SETTINGS;
 use nfsrdma_core::qp::{Failure, WaitingFor};
-use nfsrdma_core::{Completion, Qp, Status};
+use nfsrdma_core::{Completion, DropReason, Obstacle, Qp, Status};
 use nfsrdma_soft::SoftDevice;
 use std::collections::HashMap;
 use std::fmt::Arguments;
@@ -10,6 +11,8 @@ use std::time::{Duration, Instant};
 
 const STALL: Duration = Duration::from_secs(1);
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// Anyone can send bad packets, so they get a line at most this often.
+const ICRC_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Writes a line with one system call, and takes no lock that a fork could leave held. Errors are
 /// ignored, because a closed stderr is no reason to fail.
@@ -29,9 +32,12 @@ pub fn explain(message: Arguments<'_>) {
 #[derive(Default)]
 pub struct Explainer {
     failures: HashMap<Qp, Failure>,
-    stalls: HashMap<Qp, WaitingFor>,
+    stalls: HashMap<Qp, (WaitingFor, Option<Obstacle>)>,
     /// When to check for stalls again. It is set while a queue pair may have work.
     pub next_check: Option<Instant>,
+    /// The count of wrong ICRCs that was last logged, and when.
+    bad_icrcs: u64,
+    bad_icrcs_logged: Option<Instant>,
 }
 
 impl Explainer {
@@ -46,6 +52,22 @@ impl Explainer {
         if self.failures.insert(qp, cause) != Some(cause) || status != Status::Flushed {
             let qpn = qp.number();
             log(format_args!("queue pair {qpn}: {kind:?} with wr_id {id}: {status}: {cause}"));
+        }
+    }
+
+    /// No call fails and no event comes for such packets, so the user could not tell otherwise.
+    pub fn check_icrcs(&mut self, device: &SoftDevice) {
+        let count = device.core().counters().dropped(DropReason::BadIcrc);
+        if count != self.bad_icrcs
+            && self.bad_icrcs_logged.is_none_or(|time| time.elapsed() >= ICRC_LOG_INTERVAL)
+            && let Some(source) = device.last_bad_icrc_source()
+        {
+            self.bad_icrcs = count;
+            self.bad_icrcs_logged = Some(Instant::now());
+            log(format_args!(
+                "dropping packets from {source} ({count} so far): {}",
+                Obstacle::BadIcrc
+            ));
         }
     }
 
@@ -68,8 +90,11 @@ impl Explainer {
             let Ok(Some(wait)) = device.core().waiting_for(qp, device.now()) else { continue };
             self.on_post();
             if wait.waited > STALL {
-                self.stalls.insert(qp, wait.reason);
-                if logged.get(&qp) != Some(&wait.reason) {
+                // An obstacle is forgotten at each retry, so only a new one is worth a line.
+                let before = logged.get(&qp).filter(|(reason, _)| *reason == wait.reason);
+                let obstacle = wait.obstacle.or(before.and_then(|(_, obstacle)| *obstacle));
+                self.stalls.insert(qp, (wait.reason, obstacle));
+                if before != Some(&(wait.reason, obstacle)) {
                     log(format_args!("queue pair {} has {wait}", qp.number()));
                 }
             }

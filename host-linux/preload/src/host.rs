@@ -63,6 +63,7 @@ impl Host {
         options.limits.keys = MAX_KEYS as _;
         options.limits.listeners = MAX_LISTENERS as _;
         options.socket_buffer = SETTINGS.socket_buffer.unwrap_or(options.socket_buffer);
+        options.offload = SETTINGS.offload;
         options.impairment = SETTINGS.impairment;
         let (pcap, _lock) = SETTINGS.pcap.as_deref().map(claim_capture).unzip();
         options.pcap = pcap;
@@ -74,7 +75,7 @@ impl Host {
             events: EventQueues::default(),
             cm: CmIds::default(),
             explainer: Explainer::default(),
-            announcement: Claim::of_device(address.ip),
+            announcement: Claim::of_device(address.scoped()),
             objects: BTreeMap::new(),
             serial: 0,
         })

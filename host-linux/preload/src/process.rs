@@ -12,7 +12,7 @@ use nfsrdma_progress::{Descriptors, Device, Paused, ProgressThread};
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
@@ -73,7 +73,7 @@ extern "C" fn in_parent() {
     HELD.take().map(ManuallyDrop::into_inner);
 }
 
-/// The parent's objects stay allocated, since the child may still point to them. Only the socket
+/// The parent's objects stay allocated, since the child may still point to them. Only the sockets
 /// and the port claims are closed, so that the address and the ports are free when the parent ends.
 extern "C" fn in_child() {
     DEVICE.store(std::ptr::null_mut(), Ordering::Release);
@@ -82,7 +82,7 @@ extern "C" fn in_child() {
     {
         let names =
             host.cm.descriptors().chain(host.announcement.iter().flat_map(Claim::descriptors));
-        for fd in names.chain([host.device.as_fd().as_raw_fd()]) {
+        for fd in names.chain(host.device.descriptors()) {
             // SAFETY: the parent's `Host` owns the descriptor. `DEVICE` no longer points to it and
             // its thread does not exist in the child, so it is never used or dropped again.
             unsafe { libc::close(fd) };

@@ -51,13 +51,14 @@ impl Device for Host {
         }
         let arrived = self.core().counters().packets_received != before;
         if arrived {
+            self.explainer.check_icrcs(&self.device);
             dispatch_events(self);
         }
         Ok(arrived)
     }
 
     fn flush(&mut self) {
-        request::send_deferred(self);
+        request::send_postponed(self);
         self.device.flush(&mut ProcessMemory);
         dispatch_events(self);
         self.explain_stalls();
@@ -68,7 +69,7 @@ impl Device for Host {
     }
 
     fn timeout(&self) -> Option<Duration> {
-        let check = self.explainer.next_check.into_iter().chain(self.cm.deferred.next_check).min();
+        let check = self.explainer.next_check.into_iter().chain(self.cm.postponed.next_check).min();
         let check = check.map(|time| time.saturating_duration_since(Instant::now()));
         self.device.timeout().into_iter().chain(check).min()
     }

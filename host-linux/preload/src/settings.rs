@@ -1,7 +1,7 @@
 //! The flags of `nfsrdma run`, which hands them down in the environment.
 
 use crate::profile::{MLX4, Profile, SOFT};
-use nfsrdma_soft::Impairment;
+use nfsrdma_soft::{Impairment, Scoped};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -9,7 +9,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 pub struct Settings {
-    pub address: Option<IpAddr>,
+    pub address: Option<Scoped>,
+    pub offload: bool,
     pub impairment: Impairment,
     pub pcap: Option<PathBuf>,
     pub profile: &'static Profile,
@@ -35,8 +36,11 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
     impairment.reorder = read("REORDER", &mut fault).unwrap_or(0.0);
     impairment.delay = Duration::from_nanos(read("DELAY", &mut fault).unwrap_or(0));
     impairment.seed = read("SEED", &mut fault).unwrap_or(0);
+    let address = read::<IpAddr>("ADDR", &mut fault);
+    let zone = read("ZONE", &mut fault).unwrap_or(0);
     Settings {
-        address: read("ADDR", &mut fault).as_ref().map(IpAddr::to_canonical),
+        address: address.map(|address| Scoped::new(address.to_canonical(), zone)),
+        offload: read("NO_OFFLOAD", &mut fault) != Some(true),
         impairment,
         pcap: std::env::var_os("NFSRDMA_RUN_PCAP").map(PathBuf::from),
         profile: if read("MLX4", &mut fault) == Some(true) { &MLX4 } else { &SOFT },

@@ -80,9 +80,12 @@ pub extern "C" fn rdma_listen(pointer: *mut rdma_cm_id, backlog: c_int) -> c_int
             };
             let backlog = u32::try_from(backlog).ok().filter(|asked| (1..BACKLOG).contains(asked));
             let core = host.device.core_mut();
-            let listener = core.listen(claim.port, backlog.unwrap_or(BACKLOG))?;
-            claim.publish(host.address.ip).inspect_err(|_| _ = core.unlisten(listener))?;
+            // The core's backlog would count a request until it is answered. The program's counts
+            // it only until its event is read, so `connections::events` applies that one.
+            let listener = core.listen(claim.port, u32::MAX)?;
+            claim.publish(host.address.scoped()).inspect_err(|_| _ = core.unlisten(listener))?;
             id.stage = Stage::Listening(listener);
+            id.backlog = backlog.unwrap_or(BACKLOG) as usize;
             host.cm.listeners.insert(listener, pointer.expose_provenance());
             Ok(())
         })
@@ -106,7 +109,7 @@ pub unsafe extern "C" fn rdma_connect(
                 "id's route is not resolved, or it has connected",
             )?;
             let qp = queue_pair(id)?.own.handle;
-            request::send_or_defer(host, pointer, qp, &offer, param.retry_count.min(7))
+            request::send_or_postpone(host, pointer, qp, &offer, param.retry_count.min(7))
         })?;
         complete("rdma_connect", pointer)
     })
@@ -132,11 +135,12 @@ pub unsafe extern "C" fn rdma_accept(
     minus_one("rdma_accept", || {
         // SAFETY: the man page of `rdma_accept` requires `private_data_len` bytes at
         // `private_data`.
-        let offer = unsafe { offer(param.unwrap_or(&DEFAULTS))? };
+        let mut offer = unsafe { offer(param.unwrap_or(&DEFAULTS))? };
         with(|host| {
             let id = host.cm.id(pointer)?;
             let connection = pending_request(host.device.core(), id)?;
             let qp = queue_pair(id)?;
+            offer.traffic_class = id.tos;
             host.device.core_mut().accept(connection, qp.own.handle, &offer)?;
             qp.set_visible_state(nfsrdma_core::qp::State::Rts);
             Ok(())
@@ -192,7 +196,7 @@ pub extern "C" fn rdma_disconnect(pointer: *mut rdma_cm_id) -> c_int {
             };
             match host.core().connection_info(connection)?.state {
                 State::Connecting | State::Requested => not_connected,
-                State::Closed => Ok(host.events.has_event_about(channel, pointer.addr())),
+                State::Closed => Ok(host.events.unread_about(channel, pointer.addr()) > 0),
                 _ => Ok(host.core().disconnect(connection).map(|()| true)?),
             }
         })?;

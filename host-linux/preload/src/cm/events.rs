@@ -1,14 +1,14 @@
 //! The calls that wait for CM events and acknowledge them.
 
 use super::context::defaults;
-use crate::cm_id::{Id, set_visible_addresses, set_visible_path};
+use super::handover::wait_for_previous_answer;
+use crate::cm_id::{Id, Stage, set_visible_addresses, set_visible_path};
 use crate::connections::events::{self, acknowledge, acknowledge_last_event};
-use crate::entry::{Out, minus_one};
+use crate::entry::{Out, minus_one, run_export};
 use crate::host::Host;
 use crate::process::{wait_for_event, with};
 use crate::refusal::{Refusal, Result, invalid};
 use nfsrdma_abi::*;
-use nfsrdma_progress::Device;
 use std::ffi::c_int;
 use std::ptr::with_exposed_provenance_mut;
 
@@ -21,9 +21,11 @@ pub fn next_event(call: &str, channel: usize) -> std::result::Result<*mut rdma_c
             && let Err(refusal) = bind_to_device(host, raw.id)
         {
             host.events.acknowledge(queued.about, 1);
+            // The process is short of descriptors, and may have some when the peer retries.
+            if let Stage::Attached(connection) = host.cm.id(raw.id)?.stage {
+                _ = host.core().defer(connection);
+            }
             events::destroy_id(host, raw.id.addr());
-            // This call does not transmit by itself, and the REJ should not wait.
-            host.flush();
             return Err(refusal);
         }
         let address = event.address();
@@ -37,7 +39,10 @@ fn bind_to_device(host: &mut Host, id: *mut rdma_cm_id) -> Result<()> {
     let (verbs, _) = defaults(host)?;
     let id = host.cm.id(id)?;
     set_visible_addresses(id, Some((verbs, host.address.ip)));
-    set_visible_path(id);
+    if let Stage::Attached(connection) = id.stage {
+        let requested = host.device.core().connection_info(connection)?.target.route;
+        set_visible_path(id, Some(requested));
+    }
     Ok(())
 }
 
@@ -73,6 +78,10 @@ pub extern "C-unwind" fn rdma_get_cm_event(
         return minus_one("rdma_get_cm_event", || Err(Refusal::Null("event")));
     };
     let Ok(event) = next_event("rdma_get_cm_event", channel.addr()) else { return -1 };
+    // SAFETY: `next_event` returned it, and `host.cm.unacknowledged` keeps it allocated until the
+    // program, which has not seen it yet, acknowledges it.
+    let copy = unsafe { *event };
+    _ = run_export("rdma_get_cm_event", || wait_for_previous_answer(&copy));
     out.write(event);
     0
 }

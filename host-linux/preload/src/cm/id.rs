@@ -1,16 +1,19 @@
 //! The calls that create, destroy, migrate and configure CM IDs and their event channels.
 
 use super::context::defaults;
-use crate::cm_id::Id;
+use crate::cm_id::{Id, Stage};
 use crate::connections::events::{self, acknowledge_last_event};
 use crate::connections::ids::{Channel, channel_or_own, close_channel, create, open_channel};
 use crate::entry::{Out, array, minus_one, pointer, run_export};
+use crate::explain::log;
 use crate::host::Host;
 use crate::process::{self, with};
 use crate::refusal::{Refusal, given, invalid, require, support};
 use crate::verbs::list_of;
 use nfsrdma_abi::*;
-use nfsrdma_core::Timeout;
+use nfsrdma_core::cm::State;
+use nfsrdma_core::{Device, Timeout};
+use nfsrdma_soft::Heap;
 use std::ffi::{c_int, c_void};
 
 #[unsafe(no_mangle)]
@@ -95,8 +98,21 @@ pub extern "C" fn rdma_migrate_id(id: *mut rdma_cm_id, asked: Channel) -> c_int 
     })
 }
 
-/// The type of service is accepted and not sent. `REUSEADDR` needs nothing, because a port can
-/// always be bound again at once.
+/// It is too late after `rdma_connect` or `rdma_accept`. The call still succeeds then, as on Linux.
+fn set_tos(core: &Device<Heap>, id: &mut Id, tos: u8) {
+    if let Stage::Attached(connection) = id.stage
+        && core.connection_info(connection).is_ok_and(|info| info.state != State::Requested)
+    {
+        log(format_args!(
+            "rdma_set_option: the TOS has no effect after rdma_connect or rdma_accept"
+        ));
+        return;
+    }
+    id.tos = Some(tos);
+    id.visible().path.traffic_class = tos;
+}
+
+/// `REUSEADDR` needs nothing, because a port can always be bound again at once.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_set_option(
     id: *mut rdma_cm_id,
@@ -114,10 +130,13 @@ pub unsafe extern "C" fn rdma_set_option(
                 (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &[code]) => {
                     id.ack_timeout = Some(Timeout::new(code).ok_or(invalid("optval is above 31"))?);
                 }
-                (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, _) => {
+                (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &[tos]) => {
+                    set_tos(host.device.core(), id, tos)
+                }
+                (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT | RDMA_OPTION_ID_TOS, _) => {
                     require(false, "optlen is not 1")?
                 }
-                (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS..=RDMA_OPTION_ID_AFONLY, _) => {}
+                (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR | RDMA_OPTION_ID_AFONLY, _) => {}
                 _ => return Err(Refusal::Plain(libc::EOPNOTSUPP, "optname is not offered")),
             }
             Ok(())

@@ -5,6 +5,7 @@ mod connect;
 mod context;
 mod endpoint;
 mod events;
+mod handover;
 mod id;
 mod queues;
 mod resolve;

@@ -2,6 +2,7 @@
 
 use super::context::defaults;
 use super::events::complete;
+use crate::address::canonical;
 use crate::cm_id::{Id, Stage, set_visible_addresses, set_visible_path};
 use crate::connections::events::raise;
 use crate::directory::{self, Claim, route};
@@ -12,6 +13,7 @@ use crate::process::with;
 use crate::refusal::{Refusal, Result, require};
 use libc::{sockaddr, sockaddr_in, sockaddr_in6};
 use nfsrdma_abi::*;
+use nfsrdma_soft::Scoped;
 use std::ffi::c_int;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -23,21 +25,21 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 unsafe fn read(address: *const sockaddr) -> Result<Option<SocketAddr>> {
     // SAFETY: null is checked first, and this function's caller promises the whole struct of the
     // family that `sa_family` names. The reads do not need alignment.
-    let (ip, port): (IpAddr, _) = unsafe {
+    let (ip, zone, port): (IpAddr, _, _) = unsafe {
         match if address.is_null() { libc::AF_UNSPEC } else { (*address).sa_family.into() } {
             libc::AF_UNSPEC => return Ok(None),
             libc::AF_INET => {
                 let v4 = address.cast::<sockaddr_in>().read_unaligned();
-                (Ipv4Addr::from(v4.sin_addr.s_addr.to_ne_bytes()).into(), v4.sin_port)
+                (Ipv4Addr::from(v4.sin_addr.s_addr.to_ne_bytes()).into(), 0, v4.sin_port)
             }
             libc::AF_INET6 => {
                 let v6 = address.cast::<sockaddr_in6>().read_unaligned();
-                (Ipv6Addr::from(v6.sin6_addr.s6_addr).into(), v6.sin6_port)
+                (Ipv6Addr::from(v6.sin6_addr.s6_addr).into(), v6.sin6_scope_id, v6.sin6_port)
             }
             _ => return Err(Refusal::Plain(libc::EAFNOSUPPORT, "sa_family is not an IP one")),
         }
     };
-    Ok(Some(SocketAddr::new(ip, u16::from_be(port))))
+    Ok(Some(Scoped::new(ip, zone).with_port(u16::from_be(port))))
 }
 
 /// A claim on the port takes descriptors, so `claim` is set only if the program may listen on it.
@@ -47,17 +49,18 @@ pub fn bind(
     mut local: SocketAddr,
     claim: bool,
 ) -> Result<()> {
-    let (own, ip) = (host.address, local.ip().to_canonical());
+    let own = host.address;
+    let wanted @ Scoped { address: ip, zone } = canonical(local);
     require(host.cm.id(id)?.stage == Stage::Idle, "id is bound already")?;
-    // libfabric tries every address of the machine, so this one is refused quietly.
-    if matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local()) {
-        return Err(Refusal::Plain(
-            libc::EADDRNOTAVAIL,
-            "addr is link-local, which is not offered",
-        ));
-    }
-    if !ip.is_unspecified() && !own.answers_to(ip) {
-        let why = format!("the device is at {}, not at {ip}: see `nfsrdma run --bind`", own.ip);
+    require(zone != 0 || !Scoped::needs_zone(ip), "addr is link-local, but has no sin6_scope_id")?;
+    if !ip.is_unspecified() && !own.answers_to(wanted) {
+        // libfabric tries the link-local address of every interface, so those are refused quietly.
+        if zone != 0 {
+            let why = "addr is not the device's, or is on another link: see `nfsrdma run --bind`";
+            return Err(Refusal::Plain(libc::EADDRNOTAVAIL, why));
+        }
+        let why =
+            format!("the device is at {}, not at {ip}: see `nfsrdma run --bind`", own.scoped());
         return Err(Refusal::Setup(libc::EADDRNOTAVAIL, why));
     }
     let device = (!ip.is_unspecified()).then(|| defaults(host)).transpose()?;
@@ -87,14 +90,14 @@ fn resolve(
 ) -> Result<()> {
     let own = host.address;
     if host.cm.id(pointer)?.stage == Stage::Idle {
-        let local = local.unwrap_or(SocketAddr::new(own.ip, 0));
+        let local = local.unwrap_or(own.scoped().with_port(0));
         bind(host, pointer, local, local.port() != 0)?;
     }
     let (verbs, _) = defaults(host)?;
     let id = host.cm.id(pointer)?;
     require(id.stage == Stage::Bound, "id is resolved already, or listens")?;
     let path = route(&own, peer).and_then(|route| {
-        let path = nfsrdma_soft::path_to(route.remote, Some(route.local));
+        let path = nfsrdma_soft::path_to_scoped(route.remote, Some(route.local), route.zone);
         path.map_err(|error| Refusal::Setup(libc::ENETUNREACH, error.to_string()))
     });
     match path {
@@ -102,8 +105,12 @@ fn resolve(
             id.local
                 .iter_mut()
                 .filter(|local| local.ip().is_unspecified())
-                .for_each(|local| local.set_ip(own.ip));
-            id.peer = Some(peer);
+                .for_each(|local| *local = own.scoped().with_port(local.port()));
+            // A link-local peer that was given without a zone is on the device's link.
+            id.peer = Some(match Scoped::from(peer).zone {
+                0 => own.on_link(peer.ip()).with_port(peer.port()),
+                _ => peer,
+            });
             id.mtu = path.mtu.min(own.mtu);
             id.stage = Stage::AddressResolved;
             set_visible_addresses(id, Some((verbs, own.ip)));
@@ -141,7 +148,7 @@ pub extern "C" fn rdma_resolve_route(pointer: *mut rdma_cm_id, _timeout: c_int) 
             let id = host.cm.id(pointer)?;
             require(id.stage == Stage::AddressResolved, "id's address is not resolved")?;
             id.stage = Stage::RouteResolved;
-            set_visible_path(id);
+            set_visible_path(id, None);
             raise(host, pointer, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
             Ok(())
         })?;

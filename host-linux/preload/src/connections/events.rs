@@ -6,13 +6,12 @@ use crate::event_queue::QueuedEvent;
 use crate::explain::explain;
 use crate::host::Host;
 use crate::object::Exported;
-use crate::refusal::{Result, invalid};
+use crate::refusal::{Refusal, Result, invalid};
 use nfsrdma_abi::*;
+use nfsrdma_core::Connection;
 use nfsrdma_core::cm::{ConnectionEvent, End, Info, MAX_ACCEPT_DATA};
-use nfsrdma_core::{Connection, Listener};
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
-use std::net::SocketAddr;
 use std::ptr::with_exposed_provenance_mut;
 
 #[repr(C)]
@@ -73,11 +72,15 @@ pub fn peek(queued: &QueuedEvent) -> rdma_cm_event {
     event.map(|event| unsafe { (*event.get()).raw }).unwrap_or_default()
 }
 
-fn on_request(host: &mut Host, connection: Connection, listener: Listener) -> Result<()> {
-    let listen_id = host.cm.listeners.get(&listener).ok_or(invalid("the listener is gone"))?;
-    let listen_id = with_exposed_provenance_mut(*listen_id);
+/// Queues a CONNECT_REQUEST. It fails only for want of room, in the backlog or for a descriptor.
+fn on_request(host: &mut Host, connection: Connection, listen_id: usize) -> Result<()> {
+    let listen_id = with_exposed_provenance_mut(listen_id);
     let listening = host.cm.id(listen_id)?;
-    let bound = listening.local.map(|local| local.ip()).filter(|ip| !ip.is_unspecified());
+    if host.events.unread_about(listening.channel, listen_id.addr()) >= listening.backlog {
+        return Err(Refusal::Plain(libc::ENOMEM, "the listener's backlog is full"));
+    }
+    let bound = listening.local.filter(|local| !local.ip().is_unspecified());
+    let tos = listening.tos;
     let rdma_cm_id { channel, context, .. } = listening.visible().raw;
     let channel = if listening.synchronous { std::ptr::null_mut() } else { channel };
     let info = host.device.core().connection_info(connection)?;
@@ -85,9 +88,11 @@ fn on_request(host: &mut Host, connection: Connection, listener: Listener) -> Re
     let mut event =
         Event::new(listen_id, RDMA_CM_EVENT_CONNECT_REQUEST, 0).with_peer_parameters(&info);
 
+    let own = host.address;
     let id = create(host, channel, context)?;
-    id.local = Some(SocketAddr::new(bound.unwrap_or(target.route.local), target.port));
-    id.peer = Some(SocketAddr::new(target.route.remote, target.source_port));
+    id.local = bound.or(Some(own.on_link(target.route.local).with_port(target.port)));
+    id.peer = Some(own.on_link(target.route.remote).with_port(target.source_port));
+    id.tos = tos;
     id.stage = Stage::Attached(connection);
     id.mtu = target.mtu;
     event.raw.id = id.pointer();
@@ -100,9 +105,14 @@ fn on_request(host: &mut Host, connection: Connection, listener: Listener) -> Re
 /// The events and statuses follow `cma_ib_handler` in Linux's rdma_cm.
 pub fn on_event(host: &mut Host, connection: Connection, happened: ConnectionEvent) {
     if let ConnectionEvent::Requested(listener) = happened {
-        if let Err(refusal) = on_request(host, connection, listener) {
-            explain(format_args!("a connection request is rejected: {refusal}"));
-            _ = host.core().release(connection);
+        match host.cm.listeners.get(&listener).copied() {
+            Some(listen_id) => {
+                if let Err(refusal) = on_request(host, connection, listen_id) {
+                    explain(format_args!("a connection request waits for its retry: {refusal}"));
+                    _ = host.core().defer(connection);
+                }
+            }
+            None => _ = host.core().release(connection),
         }
         return;
     }
@@ -116,7 +126,11 @@ pub fn on_event(host: &mut Host, connection: Connection, happened: ConnectionEve
         }
         ConnectionEvent::Closed(_) if info.disconnected => event(RDMA_CM_EVENT_DISCONNECTED, 0),
         ConnectionEvent::Closed(end) => {
-            explain(format_args!("no connection with {}: {end}", info.target.route.remote));
+            let peer = host.address.on_link(info.target.route.remote);
+            match info.obstacle {
+                Some(obstacle) => explain(format_args!("no connection with {peer}: {obstacle}")),
+                None => explain(format_args!("no connection with {peer}: {end}")),
+            }
             match end {
                 End::Rejected(reason) => {
                     event(RDMA_CM_EVENT_REJECTED, reason.0.into()).with_peer_parameters(&info)
@@ -150,7 +164,7 @@ pub fn acknowledge_last_event(host: &mut Host, id: *mut rdma_cm_id) -> Result<()
 pub fn destroy_id(host: &mut Host, address: usize) {
     let Some(id) = host.cm.ids.remove(&address) else { return };
     match id.stage {
-        Stage::Deferred => _ = host.cm.deferred.requests.remove(&address),
+        Stage::Postponed => _ = host.cm.postponed.requests.remove(&address),
         Stage::Listening(listener) => {
             host.cm.listeners.remove(&listener);
             _ = host.core().unlisten(listener);

@@ -50,6 +50,10 @@ pub fn create(host: &mut Host, asked: Channel, context: *mut c_void) -> Result<&
         claim: None,
         mtu: host.address.mtu,
         ack_timeout: None,
+        tos: None,
+        backlog: 0,
+        last_request: None,
+        collects_requests: false,
         qp_init_attr: None,
     };
     Ok(host.cm.ids.entry(id.address()).or_insert(id))

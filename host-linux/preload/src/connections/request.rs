@@ -2,7 +2,7 @@
 //!
 //! perftest and qperf tell the client to connect, and only then listen. With a kernel device the
 //! client's steps take long enough to hide that race, and with this device they do not. So a request
-//! for a program on this machine is deferred for up to a second, until its port is published.
+//! for a program on this machine is postponed for up to a second, until its port is published.
 
 use super::events::raise;
 use crate::address::Address;
@@ -19,31 +19,36 @@ use std::net::SocketAddr;
 use std::ptr::with_exposed_provenance_mut;
 use std::time::{Duration, Instant};
 
-const MAX_DEFERRAL: Duration = Duration::from_secs(1);
+const MAX_POSTPONEMENT: Duration = Duration::from_secs(1);
 const CHECK_INTERVAL: Duration = Duration::from_millis(5);
+/// The most that a REQ can name. A client that finds the backlog full needs them to get in.
+const CM_RETRIES: u8 = 15;
 
 fn is_early(own: &Address, peer: SocketAddr) -> bool {
     directory::route(own, peer).is_ok_and(|route| {
-        directory::may_listen_soon((route.remote, route.remote_port).into(), peer.port())
+        let device = own.on_link(route.remote).with_port(route.remote_port);
+        directory::may_listen_soon(device, peer.port())
     })
 }
 
 fn send(host: &mut Host, pointer: *mut rdma_cm_id, request: &Request) -> Result<()> {
     let (id, peer) = (host.cm.id(pointer)?, request.peer);
     let mut target = Target::new(directory::route(&host.address, peer)?, peer.port(), id.mtu);
+    target.cm_retries = CM_RETRIES;
     target.source_port = request.source_port;
     target.retry_count = request.retry_count;
     target.ack_timeout = id.ack_timeout.unwrap_or(target.ack_timeout);
     let mut offer = request.offer;
     offer.private_data = &request.data;
+    offer.traffic_class = id.tos;
     let connection = host.device.core_mut().connect(request.qp, &target, &offer)?;
     id.stage = Stage::Attached(connection);
     host.cm.connections.insert(connection, pointer.expose_provenance());
     Ok(())
 }
 
-/// Sends a CM ID's REQ, or defers it.
-pub fn send_or_defer(
+/// Sends a CM ID's REQ, or postpones it.
+pub fn send_or_postpone(
     host: &mut Host,
     pointer: *mut rdma_cm_id,
     qp: Qp,
@@ -67,24 +72,24 @@ pub fn send_or_defer(
         offer,
         data: given.private_data.into(),
         retry_count,
-        deadline: now + MAX_DEFERRAL,
+        deadline: now + MAX_POSTPONEMENT,
     };
     if !is_early(&host.address, peer) {
         return send(host, pointer, &request);
     }
-    id.stage = Stage::Deferred;
-    host.cm.deferred.requests.insert(pointer.expose_provenance(), request);
-    host.cm.deferred.next_check.get_or_insert(now + CHECK_INTERVAL);
+    id.stage = Stage::Postponed;
+    host.cm.postponed.requests.insert(pointer.expose_provenance(), request);
+    host.cm.postponed.next_check.get_or_insert(now + CHECK_INTERVAL);
     Ok(())
 }
 
-/// Sends the deferred REQs whose server now listens, and those whose deadline has passed.
-pub fn send_deferred(host: &mut Host) {
-    if host.cm.deferred.next_check.is_none_or(|check| Instant::now() < check) {
+/// Sends the postponed REQs whose server now listens, and those whose deadline has passed.
+pub fn send_postponed(host: &mut Host) {
+    if host.cm.postponed.next_check.is_none_or(|check| Instant::now() < check) {
         return;
     }
     let (mut early, now) = (HashMap::new(), Instant::now());
-    let due = host.cm.deferred.requests.extract_if(|_, &mut Request { peer, deadline, .. }| {
+    let due = host.cm.postponed.requests.extract_if(|_, &mut Request { peer, deadline, .. }| {
         now >= deadline || !*early.entry(peer).or_insert_with(|| is_early(&host.address, peer))
     });
     for (id, request) in due.collect::<Vec<_>>() {
@@ -95,6 +100,7 @@ pub fn send_deferred(host: &mut Host) {
             raise(host, id, RDMA_CM_EVENT_CONNECT_ERROR, -refusal.errno());
         }
     }
-    let deferred = &mut host.cm.deferred;
-    deferred.next_check = (!deferred.requests.is_empty()).then(|| Instant::now() + CHECK_INTERVAL);
+    let postponed = &mut host.cm.postponed;
+    postponed.next_check =
+        (!postponed.requests.is_empty()).then(|| Instant::now() + CHECK_INTERVAL);
 }

@@ -2,7 +2,7 @@
 
 use super::destroy::destroy;
 use super::memory::Pd;
-use crate::address::gid;
+use crate::address::{FLOW_LABEL_MASK, gid};
 use crate::entry::{Out, minus_one, pointer};
 use crate::object::Object;
 use crate::process::with;
@@ -23,15 +23,26 @@ fn create(pd: Option<&Pd>, attr: &ibv_ah_attr) -> Result<*mut ibv_ah> {
 }
 
 /// The address vector for replying to a datagram. The 40 bytes of its GRH are an IPv6 header, or
-/// end in an IPv4 header.
+/// end in an IPv4 header. As in libibverbs, the other fields are copied from that header.
 fn reverse(wc: Option<&ibv_wc>, grh: Option<&[u8; 40]>, port_num: u8) -> Result<ibv_ah_attr> {
     require(given(wc, "wc")?.wc_flags & IBV_WC_GRH != 0, "wc is not a datagram's")?;
     let grh = given(grh, "grh")?;
-    let dgid = match grh[0] >> 4 {
-        6 => ibv_gid { raw: std::array::from_fn(|at| grh[8 + at]) },
-        _ => gid([grh[32], grh[33], grh[34], grh[35]].into()),
+    let first_word = u32::from_be_bytes([grh[0], grh[1], grh[2], grh[3]]);
+    let grh = match first_word >> 28 {
+        6 => ibv_global_route {
+            dgid: ibv_gid { raw: std::array::from_fn(|at| grh[8 + at]) },
+            traffic_class: (first_word >> 20) as u8,
+            flow_label: first_word & FLOW_LABEL_MASK,
+            hop_limit: grh[7],
+            ..Default::default()
+        },
+        _ => ibv_global_route {
+            dgid: gid([grh[32], grh[33], grh[34], grh[35]].into()),
+            traffic_class: grh[21],
+            hop_limit: grh[28],
+            ..Default::default()
+        },
     };
-    let grh = ibv_global_route { dgid, hop_limit: 255, ..Default::default() };
     Ok(ibv_ah_attr { grh, is_global: 1, port_num, ..Default::default() })
 }
 
@@ -61,7 +72,12 @@ pub extern "C" fn ibv_create_ah_from_wc(
     grh: Option<&[u8; 40]>,
     port: u8,
 ) -> *mut ibv_ah {
-    pointer("ibv_create_ah_from_wc", || create(pd, &reverse(wc, grh, port)?))
+    pointer("ibv_create_ah_from_wc", || {
+        let mut attr = reverse(wc, grh, port)?;
+        // What was left of the datagram's hop limit may be too little for the way back.
+        attr.grh.hop_limit = 0;
+        create(pd, &attr)
+    })
 }
 
 #[unsafe(no_mangle)]

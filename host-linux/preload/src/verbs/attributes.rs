@@ -64,9 +64,12 @@ fn translate(attr: &ibv_qp_attr, mask: u32, address: &Address) -> Result<Attribu
 fn describe(info: &Info, qp: &Qp) -> ibv_qp_attr {
     let (now, mut ah_attr) = (&info.attributes, qp.own.vector.get());
     // If the CM connected the queue pair, the program gave no address vector, so one is made up.
-    if let Some(route) = now.route.filter(|_| ah_attr.port_num == 0) {
+    // Either way the GRH has the values that are sent.
+    if let Some(route) = now.route.filter(|_| ah_attr.port_num == 0 || ah_attr.is_global != 0) {
         ah_attr.grh.dgid = gid(route.remote);
-        ah_attr.grh.hop_limit = 64;
+        ah_attr.grh.traffic_class = route.traffic_class;
+        ah_attr.grh.flow_label = route.flow_label;
+        ah_attr.grh.hop_limit = route.hop_limit;
         ah_attr.is_global = 1;
         ah_attr.port_num = 1;
     }

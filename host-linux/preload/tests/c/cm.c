@@ -42,13 +42,16 @@ static struct rdma_cm_id *listen_on(int port) {
     return id;
 }
 
-static struct rdma_cm_id *connect_to(int port) {
-    struct rdma_cm_id *id = new_id();
-    CHECK(!rdma_resolve_addr(id, NULL, loopback(port), 1000) && expect(RDMA_CM_EVENT_ADDR_RESOLVED).id == id);
+static struct rdma_cm_id *connect_id(struct rdma_cm_id *id, struct sockaddr *to) {
+    CHECK(!rdma_resolve_addr(id, NULL, to, 1000) && expect(RDMA_CM_EVENT_ADDR_RESOLVED).id == id);
     CHECK(!rdma_resolve_route(id, 1000) && expect(RDMA_CM_EVENT_ROUTE_RESOLVED).id == id);
     give_qp(id);
     CHECK(!rdma_connect(id, &(struct rdma_conn_param){"hello", 6, .responder_resources = 2, .initiator_depth = 3}));
     return id;
+}
+
+static struct rdma_cm_id *connect_to(int port) {
+    return connect_id(new_id(), loopback(port));
 }
 
 static void terms_and_private_data_reach_the_peer(void) {
@@ -142,6 +145,86 @@ static void events_follow_an_id_to_another_channel(void) {
     CHECK(expect(RDMA_CM_EVENT_CONNECT_REQUEST).id->channel == second && listener->channel == second);
 }
 
+/* Connects `count` clients, whose events go to a channel of their own. */
+static struct rdma_event_channel *connect_clients(int count, int port) {
+    struct rdma_event_channel *servers = channel, *clients = channel = rdma_create_event_channel();
+    for (int i = 0; i < count; i++) connect_to(port);
+    channel = servers;
+    return clients;
+}
+
+/* The backlog counts unread events, so the retries get in although no request has been answered. */
+static void clients_beyond_the_backlog_get_in_when_they_retry(void) {
+    enum { CLIENTS = 6 };
+    struct rdma_cm_id *requests[CLIENTS];
+    listen_on(7000);
+    struct rdma_event_channel *clients = connect_clients(CLIENTS, 7000);
+    CHECK(!readable(clients->fd, 100));
+    for (int i = 0; i < CLIENTS; i++) requests[i] = expect(RDMA_CM_EVENT_CONNECT_REQUEST).id;
+    for (int i = 0; i < CLIENTS; i++) {
+        give_qp(requests[i]);
+        CHECK(!rdma_accept(requests[i], NULL));
+    }
+    channel = clients;
+    for (int i = 0; i < CLIENTS; i++) expect(RDMA_CM_EVENT_ESTABLISHED);
+}
+
+static int set_tos(struct rdma_cm_id *id, uint8_t tos) {
+    return rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof tos);
+}
+
+static int sends_with_tos(struct rdma_cm_id *id, uint8_t tos) {
+    struct ibv_qp_attr attr;
+    CHECK(!ibv_query_qp(id->qp, &attr, IBV_QP_AV, &(struct ibv_qp_init_attr){0}));
+    return attr.ah_attr.grh.traffic_class == tos && id->route.path_rec->traffic_class == tos;
+}
+
+static void the_server_uses_the_clients_tos_unless_it_or_its_listener_has_one(void) {
+    const struct { uint8_t of_listener, of_request, expected; } cases[] = {{0, 0, 0x68}, {0x20, 0, 0x20}, {0x20, 0xb8, 0xb8}};
+    for (int i = 0; i < 3; i++) {
+        struct rdma_cm_id *listener = listen_on(7000 + i), *client = new_id();
+        CHECK(!cases[i].of_listener || !set_tos(listener, cases[i].of_listener));
+        CHECK(rdma_set_option(client, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &i, sizeof i) == -1 && errno == EINVAL);
+        CHECK(!set_tos(client, 0x68));
+        connect_id(client, loopback(7000 + i));
+        struct rdma_cm_id *server = expect(RDMA_CM_EVENT_CONNECT_REQUEST).id;
+        CHECK(!cases[i].of_request || !set_tos(server, cases[i].of_request));
+        give_qp(server);
+        CHECK(!rdma_accept(server, NULL));
+        expect(RDMA_CM_EVENT_ESTABLISHED);
+        expect(RDMA_CM_EVENT_ESTABLISHED);
+        CHECK(sends_with_tos(client, 0x68) && sends_with_tos(server, cases[i].expected));
+    }
+}
+
+static int is_link_local(const struct sockaddr *address, uint32_t zone) {
+    const struct sockaddr_in6 *v6 = (const struct sockaddr_in6 *)address;
+    return IN6_IS_ADDR_LINKLOCAL(&v6->sin6_addr) && v6->sin6_scope_id == zone;
+}
+
+/* The device is at the link-local address `own`, which is written with its zone. */
+static void link_local_addresses_keep_their_zone(const char *own) {
+    struct rdma_addrinfo *info;
+    CHECK(!rdma_getaddrinfo(own, "7000", NULL, &info));
+    struct sockaddr_in6 address = *(struct sockaddr_in6 *)info->ai_dst_addr, wrong = address;
+    struct rdma_cm_id *listener = new_id(), *other = new_id();
+    wrong.sin6_scope_id = 0;
+    CHECK(rdma_bind_addr(other, (struct sockaddr *)&wrong) == -1 && errno == EINVAL);
+    wrong.sin6_scope_id = 1; /* Loopback. */
+    CHECK(rdma_bind_addr(other, (struct sockaddr *)&wrong) == -1 && errno == EADDRNOTAVAIL);
+    CHECK(!rdma_resolve_addr(other, NULL, (struct sockaddr *)&wrong, 1000));
+    CHECK(expect(RDMA_CM_EVENT_ADDR_ERROR).status == -ENETUNREACH);
+
+    struct sockaddr_in6 any = {.sin6_family = AF_INET6, .sin6_port = address.sin6_port};
+    CHECK(!rdma_bind_addr(listener, (struct sockaddr *)&any) && !rdma_listen(listener, 1));
+    struct rdma_cm_id *client = connect_id(new_id(), (struct sockaddr *)&address);
+    struct rdma_cm_id *ends[] = {client, expect(RDMA_CM_EVENT_CONNECT_REQUEST).id};
+    for (int i = 0; i < 2; i++) {
+        CHECK(is_link_local(rdma_get_local_addr(ends[i]), address.sin6_scope_id));
+        CHECK(is_link_local(rdma_get_peer_addr(ends[i]), address.sin6_scope_id));
+    }
+}
+
 int main(int argc, char **argv) {
     CASE(terms_and_private_data_reach_the_peer);
     CASE(a_rejection_says_why);
@@ -149,5 +232,8 @@ int main(int argc, char **argv) {
     CASE(a_server_that_listens_a_moment_late_is_waited_for);
     CASE(a_request_that_waits_can_lose_its_id_or_its_queue_pair);
     CASE(events_follow_an_id_to_another_channel);
+    CASE(clients_beyond_the_backlog_get_in_when_they_retry);
+    CASE(the_server_uses_the_clients_tos_unless_it_or_its_listener_has_one);
+    if (argc == 3 && !strcmp(argv[1], "link-local")) return link_local_addresses_keep_their_zone(argv[2]), 0;
     return argc > 1;
 }

@@ -59,10 +59,10 @@ static inline struct end open_end(uint64_t operations) {
     return end;
 }
 
-static inline void connect_qp(struct end *end, union ibv_gid gid, uint32_t qp_num, uint8_t rnr_retry) {
+static inline void connect_along(struct end *end, struct ibv_global_route grh, uint32_t qp_num, uint8_t rnr_retry) {
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = ALL, .path_mtu = IBV_MTU_1024,
-        .dest_qp_num = qp_num, .ah_attr = {.grh.dgid = gid, .is_global = 1, .port_num = 1},
+        .dest_qp_num = qp_num, .ah_attr = {.grh = grh, .is_global = 1, .port_num = 1},
         .max_rd_atomic = DEPTH, .max_dest_rd_atomic = DEPTH, .min_rnr_timer = 12, .timeout = 18,
         .retry_cnt = 7, .rnr_retry = rnr_retry};
     CHECK(!ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
@@ -72,6 +72,10 @@ static inline void connect_qp(struct end *end, union ibv_gid gid, uint32_t qp_nu
     attr.qp_state = IBV_QPS_RTS;
     CHECK(!ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
                          IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
+}
+
+static inline void connect_qp(struct end *end, union ibv_gid gid, uint32_t qp_num, uint8_t rnr_retry) {
+    connect_along(end, (struct ibv_global_route){.dgid = gid}, qp_num, rnr_retry);
 }
 
 static inline void join(struct end *a, struct end *b, uint8_t rnr_retry) {
