@@ -112,13 +112,15 @@ impl Charges {
 pub(super) struct ReadBudget {
     pub limit: u32,
     pub bytes: u64,
+    /// The responses that the turns under way are about to ask for.
+    pub promised: u64,
     /// The paths that have READs in flight.
     pub readers: u32,
 }
 
 impl ReadBudget {
     pub fn new(limit: u32) -> Self {
-        Self { limit, bytes: 0, readers: 0 }
+        Self { limit, bytes: 0, promised: 0, readers: 0 }
     }
 
     #[inline]
@@ -130,13 +132,20 @@ impl ReadBudget {
     }
 
     /// An equal share of the limit, for a path that has `own` bytes of READs in flight.
-    pub fn share(&self, own: u64) -> u32 {
+    fn share(&self, own: u64) -> u32 {
         self.limit.checked_div(self.readers.plus((own == 0).into())).unwrap_or(self.limit)
+    }
+
+    /// The longest part for that path: half its share, so that one part is asked for while another
+    /// arrives. Its first part is asked for even if the budget is spent, and so is kept short then.
+    pub fn longest_part(&self, own: u64) -> u32 {
+        let half = self.share(own) >> 1;
+        if own == 0 { half.min(self.room(0)) } else { half }
     }
 
     /// How many more bytes that path may ask for.
     pub fn room(&self, own: u64) -> u32 {
         let of_share = u64::from(self.share(own)).saturating_sub(own);
-        of_share.min(u64::from(self.limit).saturating_sub(self.bytes)) as u32
+        of_share.min(u64::from(self.limit).saturating_sub(self.bytes.plus(self.promised))) as u32
     }
 }

@@ -17,6 +17,7 @@ impl<S: Storage> Paths<S> {
         }
         let mut reading = 0;
         let mut readers = 0;
+        let mut promised = 0;
         for (index, entry) in self.table.iter() {
             let member = &entry.member;
             debug_assert!(
@@ -30,12 +31,13 @@ impl<S: Storage> Paths<S> {
             if let Some(path) = &entry.path {
                 self.check_path(index);
                 reading = path.charges.reading().plus(reading);
+                promised = u64::from(path.promised).plus(promised);
                 readers = u32::from(path.charges.reading() > 0).plus(readers);
             }
         }
         debug_assert_eq!(
-            (self.reads.bytes, self.reads.readers),
-            (reading, readers),
+            (self.reads.bytes, self.reads.readers, self.reads.promised),
+            (reading, readers, promised),
             "the READ budget is the sum of the paths' READs"
         );
     }
@@ -61,6 +63,7 @@ impl<S: Storage> Paths<S> {
             "a path's bytes in flight are the sum of its members'"
         );
         debug_assert_eq!(path.first_waiter.is_some(), waiters > 0, "every waiter is in the ring");
+        debug_assert!(path.turn.is_some() || path.promised == 0, "only a turn has a promise");
         debug_assert!(path.turn.is_none() || waiters > 0, "a turn is the first waiter's");
         debug_assert!(
             waiters == 0

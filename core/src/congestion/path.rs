@@ -10,7 +10,9 @@ use crate::wire::{ECN_BITS, Route};
 use crate::{Instant, Mtu};
 
 /// After this many nanoseconds without traffic, what was learned about the path no longer holds.
-const IDLE: u64 = 1_000_000_000;
+const IDLE: u64 = 2_000_000_000;
+/// The longest pause. It is less than `IDLE`, so that a pause does not reset the window.
+const MAX_PAUSE: u64 = 1_000_000_000;
 
 #[derive(Clone, Hash)]
 pub(super) struct Path {
@@ -29,6 +31,8 @@ pub(super) struct Path {
     pub first_waiter: Option<Index>,
     /// What is left of the turn that is under way.
     pub turn: Option<Allowance>,
+    /// The turn's part of [`ReadBudget::promised`].
+    pub promised: u32,
     /// Whether a waiter has found no room since there were last no waiters.
     pub congested: bool,
     /// Whether the window held the members back at the last turn. Only then does it grow, so that
@@ -70,6 +74,7 @@ impl Path {
             rtt: None,
             first_waiter: None,
             turn: None,
+            promised: 0,
             congested: false,
             limited: false,
             paused_until: None,
@@ -180,22 +185,21 @@ impl Path {
             let took = took.min(u64::from(rtt.mean()) << 1);
             let sixteenths = (bytes.min(1 << 16) << 4).checked_div(size).unwrap_or(0);
             let pause = took.times(sixteenths.saturating_sub(16).into()) >> 4;
-            self.paused_until = Some(now.after(pause.min(IDLE)));
+            self.paused_until = Some(now.after(pause.min(MAX_PAUSE)));
         }
     }
 
     /// A waiter is about to be offered a turn.
     #[inline]
     pub fn before_turn(&mut self, now: Instant) {
-        if !self.awaits_answer && now.nanos_since(self.quiet_since) > IDLE << 1 {
+        self.paused_until.take_if(|until| *until <= now);
+        if !self.awaits_answer && now.nanos_since(self.quiet_since) > IDLE {
             self.window.reset();
         }
     }
 
     #[inline]
-    pub fn start_turn(&mut self, now: Instant, mtu: Mtu, turn: Allowance) {
-        self.turn = Some(turn);
-        self.mtu = mtu;
+    pub fn await_answer(&mut self, now: Instant) {
         if !self.awaits_answer {
             self.awaits_answer = true;
             self.quiet_since = now;

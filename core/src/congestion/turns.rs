@@ -1,12 +1,13 @@
 //! Giving a path's waiters their turns, and running the path's timer while they cannot have one.
 
+use super::charges::ReadBudget;
 use super::path::Path;
 use super::{Allowance, Charge, Member, Next, Paths};
-use crate::Instant;
 use crate::invariant::{Bounded, Expected};
 use crate::qp::QueuePair;
 use crate::storage::Storage;
 use crate::table::{Index, Queue, Table};
+use crate::{Instant, Mtu};
 
 /// A turn that fills a GSO send. None is longer while others wait, and none starts in less room
 /// unless it is shorter, so that the packets in flight do not break up into ever smaller batches.
@@ -28,6 +29,15 @@ enum Verdict {
     /// It cannot use a turn before its packets in flight are answered or time out. Either brings it
     /// back among the waiters.
     StepAside,
+}
+
+/// A turn that the first waiter could have. The lengths are in packets.
+struct Offer {
+    next: Next,
+    mtu: Mtu,
+    /// What the waiter would put in flight. A READ request cannot do with less.
+    wanted: u32,
+    longest: u32,
 }
 
 impl<S: Storage> Paths<S> {
@@ -73,39 +83,26 @@ impl<S: Storage> Paths<S> {
 
         let mtu = pair.common.mtu;
         let next = pair.next_request().expected("a waiter has a request to send")?;
-        let reading = path.charges.reading();
         let mut longest = if timed_out || path.silent { 0 } else { path.longest_turn(others_wait) };
         if next == Next::Read {
-            let fair = self.reads.share(reading) >> 1;
-            longest = longest.min(if reading == 0 { fair.min(self.reads.room(0)) } else { fair });
+            longest = longest.min(self.reads.longest_part(path.charges.reading()));
         }
         let longest = (longest >> mtu.log2()).max(1);
         let Some(wanted) = pair.prepare_turn(longest, path.rtt, offload) else {
             return Some(Verdict::StepAside);
         };
+        let offer = Offer { next, mtu, wanted, longest };
 
-        let in_flight = path.charges.bytes();
-        let room = u64::from(path.window.size()).saturating_sub(in_flight) as u32 >> mtu.log2();
-        let fits = match next {
-            Next::Data => room >= wanted.min(longest).min(FULL_TURN >> mtu.log2()),
-            Next::Read => room >= wanted,
-        };
-        let within_reads =
-            next == Next::Data || reading == 0 || self.reads.room(reading) >> mtu.log2() >= wanted;
-        path.paused_until.take_if(|until| *until <= now);
-        let paused = path.paused_until.is_some();
         // Its own window may have cut its last turn short. Nothing would then answer its packets.
         let must_ask_for_ack = own > 0 && !awaits_ack;
-        if path.silent || must_ask_for_ack || !paused && within_reads && (fits || in_flight == 0) {
-            path.limited = path.congested || wanted >= longest;
-            let data = if next == Next::Data { wanted.min(longest).min(room.max(1)) } else { 0 };
-            path.start_turn(now, mtu, Allowance { data, read: next == Next::Read, responses: 0 });
+        if path.silent || must_ask_for_ack || path.has_room_for(&offer, &self.reads) {
+            path.start_turn(&offer, &mut self.reads, now);
             return Some(Verdict::Turn);
         }
-
         path.congested = true;
         path.limited = true;
         // A lone waiter that is held back by its own packets needs only its own timers.
+        let in_flight = path.charges.bytes();
         if in_flight > 0 && (others_wait || in_flight > own.into()) {
             let length = path.period_length();
             path.period_ends.get_or_insert(now.after(length));
@@ -149,6 +146,46 @@ impl Path {
         let turns_per_round_trip = self.rtt.map_or(0, |rtt| rtt.mean() / TURN_TIME);
         let timely = self.window.size().checked_div(turns_per_round_trip).unwrap_or(quarter);
         quarter.min(timely).min(FULL_TURN)
+    }
+
+    /// The packets that the window has room for.
+    fn room(&self, mtu: Mtu) -> u32 {
+        u64::from(self.window.size()).saturating_sub(self.charges.bytes()) as u32 >> mtu.log2()
+    }
+
+    /// With nothing in flight there is always room, once any pause is over.
+    #[inline]
+    fn has_room_for(&self, offer: &Offer, reads: &ReadBudget) -> bool {
+        let &Offer { next, mtu, wanted, longest } = offer;
+        let reading = self.charges.reading();
+        let fits = match next {
+            Next::Data => self.room(mtu) >= wanted.min(longest).min(FULL_TURN >> mtu.log2()),
+            Next::Read if reading > 0 && reads.room(reading) >> mtu.log2() < wanted => false,
+            Next::Read => self.room(mtu) >= wanted,
+        };
+        self.paused_until.is_none() && (fits || self.charges.bytes() == 0)
+    }
+
+    #[inline]
+    fn start_turn(&mut self, offer: &Offer, reads: &mut ReadBudget, now: Instant) {
+        let &Offer { next, mtu, wanted, longest } = offer;
+        let mut turn = Allowance::default();
+        match next {
+            Next::Data => {
+                turn.data = wanted.min(longest).min(self.room(mtu).max(1));
+                self.limited = self.congested || wanted >= longest;
+            }
+            Next::Read => {
+                turn.read = true;
+                // A part is a power of two, so the window may have halved it.
+                self.limited = self.congested || wanted > longest >> 1;
+                self.promised = wanted << mtu.log2();
+                reads.promised = reads.promised.plus(self.promised.into());
+            }
+        }
+        self.turn = Some(turn);
+        self.mtu = mtu;
+        self.await_answer(now);
     }
 
     fn period_length(&self) -> u64 {

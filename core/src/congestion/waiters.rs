@@ -3,9 +3,10 @@
 
 use super::Paths;
 use crate::Instant;
-use crate::invariant::Expected;
+use crate::invariant::{Bounded, Expected};
 use crate::storage::Storage;
 use crate::table::Index;
+use core::mem::{replace, take};
 
 #[derive(Clone, Copy, Hash)]
 pub(super) struct Links {
@@ -23,7 +24,7 @@ impl<S: Storage> Paths<S> {
         let first = *self.table.get_mut(index)?.path.as_mut()?.first_waiter.get_or_insert(qp);
         let mut last = qp;
         if first != qp {
-            last = core::mem::replace(&mut self.links_mut(first)?.before, qp);
+            last = replace(&mut self.links_mut(first)?.before, qp);
             self.links_mut(last)?.after = qp;
         }
         let member = self.member_mut(qp)?;
@@ -45,6 +46,7 @@ impl<S: Storage> Paths<S> {
         if path.first_waiter == Some(qp) {
             path.first_waiter = successor;
             path.turn = None;
+            self.reads.promised = self.reads.promised.minus(take(&mut path.promised).into());
         }
         Some(())
     }

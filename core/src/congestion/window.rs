@@ -99,3 +99,65 @@ impl Window {
         *self = Self::new(self.limit);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MTU: Mtu = Mtu::M1024;
+
+    /// A window of `size` bytes just after a loss.
+    fn reduced(size: u32) -> Window {
+        let mut window = Window::new(1 << 20);
+        window.size = size.max(4096) * 8 / 5;
+        window.reduce_to(size, MTU);
+        window
+    }
+
+    #[test]
+    fn growth_after_a_loss_depends_on_the_size() {
+        // The size, the packets that are acknowledged, and the size after that.
+        let cases = [
+            (0, 0, 16),
+            (16, 1, 48),
+            (64, 1, 128),
+            (256, 1, 320),
+            (512, 1, 544),
+            (31 << 10, 32, 32 << 10),
+            (32 << 10, 31, 32 << 10),
+            (32 << 10, 32, 33 << 10),
+            (32 << 10, 64, 33 << 10),
+            (32 << 10, 65, 34 << 10),
+        ];
+        for (size, packets, expected) in cases {
+            let mut together = reduced(size);
+            let mut singly = together.clone();
+            together.grow(packets, MTU);
+            (0..packets).for_each(|_| singly.grow(1, MTU));
+            assert_eq!([together.size(), singly.size()], [expected; 2], "{size} {packets}");
+        }
+    }
+
+    #[test]
+    fn slow_start_resumes_at_twice_the_size_of_the_last_loss_or_at_eight_packets() {
+        for (at_loss, ceiling) in [(8 << 10, 16 << 10), (2 << 10, 8 << 10)] {
+            let mut window = Window::new(1 << 20);
+            window.size = at_loss;
+            window.on_loss(MTU);
+            window.grow((ceiling - window.size()) / 32, MTU);
+            assert_eq!(window.size(), ceiling);
+            window.grow(3, MTU);
+            assert_eq!(window.size(), ceiling + 3072);
+        }
+    }
+
+    #[test]
+    fn a_restart_slow_starts_back_to_the_size_before_it() {
+        let mut window = reduced(40 << 10);
+        window.grow(40, MTU);
+        window.restart();
+        assert_eq!(window.size(), 16 << 10);
+        window.grow(30, MTU);
+        assert_eq!(window.size(), 41 << 10);
+    }
+}

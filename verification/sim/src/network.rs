@@ -56,6 +56,9 @@ pub struct Network {
     /// With `Some`, devices are driven as a host with GSO and GRO does: with [`Device::transmit_many`]
     /// and a buffer of this length, [`Device::receive_many`], and memory that computes a CRC as it copies.
     pub batch: Option<usize>,
+    /// Whether the nodes that are added from now on get [`DeviceStorage::lend_paths`]. It starts as
+    /// true. Without it they behave as firmware does, where each queue pair has only its own window.
+    pub congestion_control: bool,
     seed: u64,
     now: Instant,
     nodes: Vec<Node>,
@@ -82,6 +85,7 @@ impl Network {
             faults,
             log: None,
             batch: None,
+            congestion_control: true,
             seed,
             now: Instant::ZERO,
             nodes: Vec::new(),
@@ -108,8 +112,12 @@ impl Network {
             DeviceConfig::new((u128::from(self.seed) << 64 | id as u128).to_le_bytes(), Mtu::M4096);
         (config.crc, config.early_resend) = (&crc32, false);
         configure(&mut config);
+        let mut storage = DeviceStorage::allocate(limits);
+        if !self.congestion_control {
+            storage.lend_paths(Vec::new());
+        }
         self.nodes.push(Node {
-            device: Device::new(&config, DeviceStorage::allocate(limits)),
+            device: Device::new(&config, storage),
             memory: vec![0; memory],
             address: Ipv4Addr::from_bits(Ipv4Addr::new(192, 0, 2, 1).to_bits() + id as u32).into(),
             held_up: false,

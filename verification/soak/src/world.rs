@@ -4,7 +4,7 @@ use fastrand::Rng;
 use nfsrdma_core::ObjectCounts;
 use nfsrdma_core::qp::WaitingFor;
 use nfsrdma_core::wire::MAX_PACKET;
-use nfsrdma_sim::{End, Faults, Network, NodeId};
+use nfsrdma_sim::{Bottleneck, End, Faults, Network, NodeId};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -52,6 +52,7 @@ impl World {
             limits.keys = 48;
             limits
         };
+        net.congestion_control = random.u8(..4) > 0;
         let nodes = [(); 2].map(|()| {
             let (probes, window) = (random.bool(), 256 << random.u32(..9));
             net.add_node_with(0, &limits, |config| {
@@ -70,6 +71,12 @@ impl World {
             (chance(faulty), chance(faulty), chance(true));
         faults.delay = Duration::from_micros(random.u64(1..100));
         faults.jitter = Duration::from_micros(1 << random.u8(4..15));
+        faults.bottleneck = (faulty && random.u8(..3) == 0).then(|| {
+            let bits_per_second = 20_000_000 << random.u8(..8);
+            let mut bottleneck = Bottleneck::new(nodes[1], bits_per_second, 512 << random.u8(..6));
+            bottleneck.mark_above = random.bool().then(|| random.u64(..bottleneck.queue_bytes));
+            bottleneck
+        });
         let partitions = faulty && random.u8(..4) == 0;
         let heals_at = (faulty && random.bool()).then(|| random.u32(1..60));
         Self {
@@ -144,6 +151,11 @@ impl World {
             WaitingFor::CqRoom(_) => return self.totals.add("waits: completion queue", 1),
             WaitingFor::Resume => return,
             WaitingFor::ReadSlot(_) => self.totals.add("waits: read slot", 1),
+            WaitingFor::Congestion => {
+                // It has no timer of its own. Its path has one, or the queue pairs ahead of it do.
+                assert!(node.device.deadline().is_some() || node.held_up, "stalled: {wait}");
+                return self.totals.add("waits: congestion", 1);
+            }
             _ => {}
         }
         let timed = wait.next_retry.zip(node.device.deadline());
@@ -164,6 +176,7 @@ impl World {
             let counters = self.net[node].device.counters();
             self.totals.add("packets", counters.packets_sent);
             self.totals.add("packets retransmitted", counters.packets_resent);
+            self.totals.add("CNPs", counters.congestion_notices_sent);
             counters.drops().for_each(|(reason, count)| {
                 self.totals.add(&format!("dropped: {}", reason.name()), count)
             });

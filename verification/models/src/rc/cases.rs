@@ -16,20 +16,37 @@ const FIRST_PSN: Psn = Psn::new(0xFF_FFFE);
 
 #[derive(Clone, Copy)]
 pub struct Case {
-    /// The requests of each connection. With several, the responder's queue pairs share an SRQ.
+    /// The requests of each connection. With several that have SENDs, the responder's queue pairs share an SRQ.
     pub flows: &'static [&'static [Request]],
     pub rd_atomic: u8,
-    /// The send window's limit, in packets. The window starts at a quarter of that, or at 4.
+    /// The limit of each window and of the READ budget, in packets. A path's window starts at the
+    /// limit, and a queue pair's at a quarter of it, or at 4. A turn is a quarter of the path's.
     pub window: u32,
     /// How often in one run a host may stop transmitting while its device has more to send.
     pub partial_drains: u8,
     pub tail_loss_probe: bool,
+    /// Whether each flow has a DSCP of its own, and so a path of its own under the one READ budget.
+    pub own_paths: bool,
+    /// Whether the first flow's queue pair at either end may be moved to the error state.
+    pub stops: bool,
+    /// How many packets may arrive with an ECN mark.
+    pub marks: u8,
     /// What the exploration must come across, or it would not show what the case is for.
     pub covers: &'static [Coverage],
 }
 
 const fn case(flows: &'static [&'static [Request]], rd_atomic: u8, window: u32) -> Case {
-    Case { flows, rd_atomic, window, partial_drains: 0, tail_loss_probe: false, covers: &[] }
+    Case {
+        flows,
+        rd_atomic,
+        window,
+        partial_drains: 0,
+        tail_loss_probe: false,
+        own_paths: false,
+        stops: false,
+        marks: 0,
+        covers: &[],
+    }
 }
 
 #[rustfmt::skip]
@@ -54,6 +71,12 @@ const CASES: &[Case] = &[
     case(&[&[Add, Write(2), Add]], 2, 4).probing().covering(&[Probe]),
     case(&[&[Write(1), Send(1), Read(2)]], 1, 4).probing().covering(&[Probe]),
     case(&[&[Write(1), Add, Write(1)]], 1, 4).probing().draining(1).covering(&[Probe, PartialDrain]),
+    case(&[&[Write(2)], &[Write(1)]], 1, 1).covering(&[Congestion]),
+    case(&[&[Write(1)], &[Add], &[Read(1)]], 1, 2).covering(&[Congestion]),
+    case(&[&[Write(2)], &[Add]], 1, 2).stopping().covering(&[Congestion]),
+    case(&[&[Write(2)], &[Read(1)]], 1, 2).draining(1).covering(&[Congestion, PartialDrain]),
+    case(&[&[Write(1)], &[Read(2)]], 2, 2).marking(1).covering(&[Congestion, Cnp]),
+    case(&[&[Read(2)], &[Read(2)]], 2, 2).on_own_paths().stopping().covering(&[ReadInParts]),
 ];
 
 impl Case {
@@ -69,10 +92,28 @@ impl Case {
         Self { tail_loss_probe: true, ..self }
     }
 
+    const fn on_own_paths(self) -> Self {
+        Self { own_paths: true, ..self }
+    }
+
+    const fn stopping(self) -> Self {
+        Self { stops: true, ..self }
+    }
+
+    const fn marking(self, marks: u8) -> Self {
+        Self { marks, ..self }
+    }
+
     fn name(&self) -> String {
         let flows = Vec::from_iter(self.flows.iter().map(|flow| format!("{flow:?}"))).join(" and ");
-        let options =
-            [(self.flows.len() > 1, ", one SRQ"), (self.tail_loss_probe, ", tail loss probes")];
+        let options = [
+            (self.flows.len() > 1, ", shared budget"),
+            (self.has_srq(), ", one SRQ"),
+            (self.own_paths, ", a path each"),
+            (self.stops, ", one may be stopped"),
+            (self.marks > 0, ", ECN marks"),
+            (self.tail_loss_probe, ", tail loss probes"),
+        ];
         let options: String = options.iter().filter(|(on, _)| *on).map(|(_, text)| *text).collect();
         let Self { rd_atomic, window, partial_drains, .. } = self;
         let drains = match partial_drains {
@@ -81,6 +122,11 @@ impl Case {
             most => format!(", output drained in part up to {most} times"),
         };
         format!("rc {flows}, max_rd_atomic {rd_atomic}, window {window}{options}{drains}")
+    }
+
+    fn has_srq(&self) -> bool {
+        self.flows.len() > 1
+            && self.flows.iter().copied().flatten().any(|request| request.is_send())
     }
 
     /// A node with a queue pair in INIT for each flow.
@@ -99,7 +145,7 @@ impl Case {
         let region = Region::new(0, (memory - GUARD) as u64, Access::all());
         let key = device.register(pd, region).unwrap();
         let mut qp_config = qp::Config::new(Service::Rc, pd, cq);
-        qp_config.srq = (at == RESPONDER && self.flows.len() > 1).then(|| {
+        qp_config.srq = (at == RESPONDER && self.has_srq()).then(|| {
             device.create_srq(pd, &mut ReceiveStorage::allocate(self.flows.len(), 1)).unwrap()
         });
         let qps = Vec::from_iter(self.flows.iter().map(|requests| {
@@ -114,9 +160,11 @@ impl Case {
         (node, qps, qp_config.srq)
     }
 
-    fn connect(&self, node: &mut Node, qp: Qp, peer: Qp) {
+    fn connect(&self, node: &mut Node, nth: usize, qp: Qp, peer: Qp) {
         let mut rtr = Attributes::to(State::Rtr);
-        rtr.route = Some(route(node.at));
+        let mut route = route(node.at);
+        route.traffic_class = if self.own_paths { (nth as u8) << 2 } else { 0 };
+        rtr.route = Some(route);
         rtr.peer = Some(peer.number());
         rtr.path_mtu = Some(Mtu::M256);
         rtr.receive_psn = Some(FIRST_PSN);
@@ -157,7 +205,7 @@ impl Case {
         let mut nodes = [requester, responder];
         let flows = layout.into_iter().enumerate().map(|(nth, (counter, requests))| {
             let qps = [ours[nth], theirs[nth]];
-            (0..2).for_each(|at| self.connect(&mut nodes[at], qps[at], qps[1 - at]));
+            (0..2).for_each(|at| self.connect(&mut nodes[at], nth, qps[at], qps[1 - at]));
             let flow = Flow { qps, requests, counter, progress: Default::default() };
             flow.post(&mut nodes);
             flow

@@ -3,7 +3,7 @@
 use super::node::Node;
 use super::{REQUESTER, RESPONDER, RETRIES};
 use crate::explore::{Verdict, rule};
-use nfsrdma_core::qp::Failure;
+use nfsrdma_core::qp::{Attributes, Failure, State};
 use nfsrdma_core::*;
 use std::ops::Range;
 use std::sync::Arc;
@@ -80,6 +80,8 @@ pub struct Progress {
     succeeded: usize,
     /// SENDs that the responder has completed.
     delivered: usize,
+    /// Whether either of its queue pairs has been moved to the error state.
+    stopped: bool,
 }
 
 impl std::hash::Hash for Flow {
@@ -132,6 +134,15 @@ impl Flow {
         self.requests.iter().take_while(|placed| placed.request != Request::Overrun).count()
     }
 
+    pub fn stop(&mut self, node: &mut Node) {
+        node.device.modify_qp(self.qps[node.at], &Attributes::to(State::Error)).unwrap();
+        self.progress.stopped = true;
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.progress.stopped
+    }
+
     pub fn is_complete(&self) -> bool {
         self.progress.completed == self.requests.len()
     }
@@ -162,6 +173,7 @@ impl Flow {
         let is_true = match (done.status, requester.device.failure(done.qp).unwrap()) {
             (status, _) if self.progress.succeeded < id => status == Status::Flushed,
             (Status::Success, _) => took_effect,
+            (Status::Flushed, Some(Failure::Stopped)) => self.progress.stopped,
             // This link can lose anything. The liveness check shows when it must not happen.
             (Status::RetryExceeded, _) => true,
             (Status::RnrRetryExceeded, Some(Failure::NoReceive { naks, .. })) => {

@@ -15,11 +15,13 @@ impl Model {
         self.flows.iter().all(Flow::is_complete)
     }
 
-    /// For each flow, whether it has unfinished requests and retries left.
+    /// For each flow, whether it has unfinished requests, retries left and a peer.
     pub(super) fn must_succeed(&self) -> Vec<bool> {
         let node = &self.nodes[REQUESTER];
         let wait = |flow: &Flow| node.device.waiting_for(flow.qps[REQUESTER], node.now).unwrap();
-        let has_retries = |flow| wait(flow).is_some_and(|wait| wait.retries_left != Some(0));
+        let has_retries = |flow: &Flow| {
+            !flow.is_stopped() && wait(flow).is_some_and(|wait| wait.retries_left != Some(0))
+        };
         self.flows.iter().map(has_retries).collect()
     }
 
@@ -69,7 +71,10 @@ impl Model {
                 !must || flow.has_succeeded(),
                 "once the link stops losing, a request with retries left succeeds",
             )?;
-            rule(after - before <= 1, "once the link stops losing, one ACK timeout is enough")?;
+            rule(
+                flow.is_stopped() || after - before <= 1,
+                "once the link stops losing, one ACK timeout is enough",
+            )?;
         }
         Ok(())
     }

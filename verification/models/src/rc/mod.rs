@@ -10,6 +10,7 @@ pub use cases::check;
 use crate::explore::{System, Verdict, rule};
 use cases::Case;
 use flow::{Flow, MTU};
+use nfsrdma_core::qp::WaitingFor;
 use nfsrdma_core::wire::{Kind, Packet, Position};
 use nfsrdma_core::{Completion, Sge, Srq, Status};
 use node::{Datagram, Node};
@@ -31,6 +32,9 @@ enum Coverage {
     ReadInParts,
     PartialDrain,
     Probe,
+    /// A queue pair waits for its turn.
+    Congestion,
+    Cnp,
 }
 
 /// What happens to a node before its host transmits.
@@ -41,6 +45,10 @@ enum Input {
         nth: usize,
         packets: usize,
     },
+    /// It receives the `nth` packet with an ECN mark.
+    DeliverMarked(usize),
+    /// Its queue pair of the first flow is moved to the error state.
+    Stop,
     /// Its clock jumps to its deadline.
     Timeout,
     PostReceive,
@@ -87,6 +95,8 @@ struct Model {
     partial_drains: u8,
     /// Whether each node's host has output left to drain.
     undrained: [bool; 2],
+    /// How many more packets may be marked.
+    marks: u8,
     healed: bool,
     /// Shared by all the states of a case.
     covered: Arc<Mutex<BTreeSet<Coverage>>>,
@@ -95,7 +105,7 @@ struct Model {
 impl Hash for Model {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         (&self.nodes, &self.flows, &self.buffers).hash(hasher);
-        (self.partial_drains, self.undrained, self.healed).hash(hasher);
+        (self.partial_drains, self.undrained, self.marks, self.healed).hash(hasher);
         // The explorer leaves instants out. But a probe's timer races the ACK timer, so the time
         // that is left on each tells states apart.
         if self.case.tail_loss_probe {
@@ -123,6 +133,7 @@ impl Model {
             untouched,
             partial_drains: case.partial_drains,
             undrained: [true, false],
+            marks: case.marks,
             healed: false,
             covered: Arc::default(),
         }
@@ -151,6 +162,7 @@ impl Model {
         };
         let is_read = header.opcode.kind() == Kind::ReadRequest;
         self.note(Coverage::ReadInParts, is_read && self.flows.iter().any(is_part));
+        self.note(Coverage::Cnp, header.opcode.kind() == Kind::Congestion);
         self.note(Coverage::BatchSent, packets.len() > 1);
         self.nodes[1 - from].inbox.extend(packets);
         true
@@ -189,7 +201,12 @@ impl Model {
     fn apply(&mut self, at: usize, input: Input) -> Verdict {
         match input {
             Input::Deliver { nth, packets } => self.deliver(at, nth, packets)?,
-            Input::Timeout => self.jump_to_deadline(),
+            Input::DeliverMarked(nth) => {
+                self.marks -= 1;
+                self.nodes[at].receive_marked(nth);
+            }
+            Input::Stop => self.flows[0].stop(&mut self.nodes[at]),
+            Input::Timeout => self.jump_to_deadline(at),
             Input::PostReceive => self.post_receive(self.free_buffer().unwrap()),
             Input::Resume => {}
         }
@@ -203,7 +220,9 @@ impl Model {
             let joins = self.may_batch() && packet.len() > MTU;
             let most = if joins { node.joinable(nth).len() } else { 1 };
             inputs.extend((1..=most).map(|packets| Input::Deliver { nth, packets }));
+            inputs.extend((self.marks > 0).then_some(Input::DeliverMarked(nth)));
         }
+        inputs.extend((self.case.stops && !self.flows[0].is_stopped()).then_some(Input::Stop));
         inputs.extend(node.device.deadline().map(|_| Input::Timeout));
         inputs.extend(self.free_buffer().filter(|_| at == RESPONDER).map(|_| Input::PostReceive));
         inputs.extend(self.undrained[at].then_some(Input::Resume));
@@ -223,10 +242,10 @@ impl Model {
         self.nodes[at].receive_checked(datagrams)
     }
 
-    /// The next call to transmit then runs the requester's earliest timer.
-    fn jump_to_deadline(&mut self) {
-        let qp = self.flows[0].qps[REQUESTER];
-        let node = &mut self.nodes[REQUESTER];
+    /// The next call to transmit then runs the node's earliest timer.
+    fn jump_to_deadline(&mut self, at: usize) {
+        let qp = self.flows[0].qps[at];
+        let node = &mut self.nodes[at];
         let deadline = node.device.deadline().expect("the action is one of this state's");
         let next_retry = node.device.waiting_for(qp, node.now).unwrap().and_then(|w| w.next_retry);
         let is_probe = next_retry.is_some_and(|retry| deadline.since(node.now) < retry);
@@ -285,7 +304,7 @@ impl System for Model {
     type Action = Action;
     const PROPERTIES: &str = "Atomics and SENDs happen once; each request completes once, in order, with its own opcode and \
         a true status;\nno byte is stored in the wrong place; a batch has the effect of its packets; unfinished work has a \
-        timer;\nonce the link stops losing, a request with retries left succeeds. PSNs start at 0xFFFFFE; 1 retry of each kind:";
+        timer;\nthe shared windows neither leak nor deadlock;\nonce the link stops losing, a request with retries left succeeds. PSNs start at 0xFFFFFE; 1 retry of each kind:";
 
     fn actions(&self) -> Vec<Action> {
         if self.healed {
@@ -320,6 +339,12 @@ impl System for Model {
             Action::Finish => return self.finish(),
         }
         self.check_completions_and_memory()?;
+        let Node { device, now, .. } = &self.nodes[REQUESTER];
+        let reason =
+            |flow: &Flow| Some(device.waiting_for(flow.qps[REQUESTER], *now).ok()??.reason);
+        let is_congested =
+            self.flows.iter().any(|flow| reason(flow) == Some(WaitingFor::Congestion));
+        self.note(Coverage::Congestion, is_congested);
         let will_act =
             self.undrained[REQUESTER] || self.nodes[REQUESTER].device.deadline().is_some();
         rule(will_act || self.is_complete(), "unfinished work has a timer")

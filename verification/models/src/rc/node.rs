@@ -63,6 +63,14 @@ impl Node {
         self.device.receive_many(self.now, memory, &envelope, &joined, datagrams[0].len()).ok();
     }
 
+    /// Receives the `nth` packet of the inbox with ECN's Congestion Experienced.
+    pub fn receive_marked(&mut self, nth: usize) {
+        let datagram = self.inbox.iter().nth(nth).expect("the action is one of this state's");
+        let mut envelope = envelope(self.at);
+        envelope.traffic_class = 0b11;
+        self.device.receive(self.now, &mut self.memory[..], &envelope, datagram).ok();
+    }
+
     /// As [`Self::receive`], and checks several datagrams against receiving them one at a time.
     pub fn receive_checked(&mut self, datagrams: &[Datagram]) -> Verdict {
         let singly = (datagrams.len() > 1).then(|| self.clone());

@@ -37,7 +37,7 @@ fn observe(seed: u64, batch: Option<usize>) -> (Vec<String>, [Vec<u8>; 2], Vec<S
     let chosen =
         settings(|s| (s.mtu, s.service, s.psn, s.rnr_retry) = (mtu, service, 0xFF_FF00, 2));
     let (offload, window) = (random.bool(), 4096 << random.u32(..9));
-    let (mut net, a, b) = pair_with(&chosen, |config| {
+    let (mut net, a, b) = lone_pair_with(&chosen, |config| {
         (config.offload, config.window_bytes, config.early_resend) = (offload, window, true);
     });
     let [c, d] = [a, b].map(|end| net.add_end(end.node, &chosen));
@@ -100,12 +100,12 @@ fn batch_lengths<M: Memory + ?Sized>(net: &mut Network, end: End, memory: &mut M
 
 #[test]
 fn the_middle_packets_of_a_message_are_one_batch() {
-    let (mut net, a, b) = pair(|_| {});
+    let (mut net, a, b) = lone_pair(|_| {});
     let memory = &mut vec![0; 1 << 20][..];
     net.post(a, 1, Operation::Write(b.remote(0)), &[a.sge(0, 10 * 1024), a.sge(0, 20 * 1024)]);
     assert_eq!(batch_lengths(&mut net, a, memory), [1, 28, 1]);
 
-    let (mut net, a, b) = pair(|_| {});
+    let (mut net, a, b) = lone_pair(|_| {});
     net.faults.partitioned = true;
     net.post(a, 1, Operation::Read(b.remote(0)), &[a.sge(0, 30 * 1024)]);
     net.transmit();
@@ -116,7 +116,7 @@ fn the_middle_packets_of_a_message_are_one_batch() {
 
 #[test]
 fn memory_that_cannot_be_reached_ends_a_batch_and_fails_the_request() {
-    let (mut net, a, b) = pair(|_| {});
+    let (mut net, a, b) = lone_pair(|_| {});
     net.post(a, 1, Operation::Write(b.remote(0)), &[a.sge(0, 30 * 1024)]);
     assert_eq!(batch_lengths(&mut net, a, &mut [0; 10 * 1024][..]), [1, 9]);
     assert_eq!(outcomes(&mut net, a), [(1, WorkKind::Write, Status::LocalProtection)]);
@@ -206,7 +206,7 @@ impl Memory for CopyWithCrc {
 #[test]
 fn a_payload_whose_crc_the_host_computes_is_not_read_again() {
     thread_local!(static LENGTHS: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) });
-    let (mut net, a, b) = pair_with(&Default::default(), |config| {
+    let (mut net, a, b) = lone_pair_with(&Default::default(), |config| {
         config.crc = &|crc, bytes: &[u8]| {
             LENGTHS.with_borrow_mut(|lengths| lengths.push(bytes.len()));
             wire::icrc::portable(crc, bytes)

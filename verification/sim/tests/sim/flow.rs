@@ -8,7 +8,7 @@ use std::time::Duration;
 
 #[test]
 fn busy_queue_pairs_take_turns_and_a_small_message_is_not_kept_waiting() {
-    let (mut net, a, b) = pair(|_| {});
+    let (mut net, a, b) = lone_pair(|_| {});
     let pairs = [(); 5].map(|()| {
         let [c, d] = [a, b].map(|end| net.add_end(end.node, &Default::default()));
         net.join(c, d, &Default::default());
@@ -28,7 +28,7 @@ fn busy_queue_pairs_take_turns_and_a_small_message_is_not_kept_waiting() {
 
 #[test]
 fn a_queue_pairs_responses_and_requests_do_not_starve_each_other() {
-    let (mut net, a, b) = pair(|_| {});
+    let (mut net, a, b) = lone_pair(|_| {});
     net.faults.partitioned = true;
     forge(&mut net, (b, a), 0x0C, 100, &[], |header| {
         (header.remote, header.length) = (a.remote(0), 1 << 20)
@@ -45,7 +45,7 @@ fn a_queue_pairs_responses_and_requests_do_not_starve_each_other() {
 
 #[test]
 fn the_window_halves_once_for_a_loss_or_a_burst_of_congestion_notices_and_grows_back() {
-    let (mut net, a, b) = pair(|_| {});
+    let (mut net, a, b) = lone_pair(|_| {});
     let transfer = |net: &mut Network, len| {
         net.post(a, 1, Operation::Write(b.remote(0)), &[a.sge(0, len)]);
         net.run();
@@ -86,7 +86,7 @@ fn a_whole_window_is_sent_with_an_ack_asked_for_each_quarter_and_as_it_fills() {
     for (service, sent, asking) in
         [(Service::Rc, 256, &[9, 73, 137, 201, 255][..]), (Service::Uc, 310, &[])]
     {
-        let (mut net, a, b) = pair(|s| s.service = service);
+        let (mut net, a, b) = lone_pair(|s| s.service = service);
         assert_eq!(net.info(a).window, 256);
         for packets in [10, 300] {
             net.post(a, 1, Operation::Write(b.remote(0)), &[a.sge(0, packets * 1024)]);
@@ -100,7 +100,7 @@ fn a_whole_window_is_sent_with_an_ack_asked_for_each_quarter_and_as_it_fills() {
 
 #[test]
 fn a_long_read_is_asked_for_in_parts_of_64_kib() {
-    let (mut net, a, b) = pair(|_| {});
+    let (mut net, a, b) = lone_pair(|_| {});
     net.post(a, 1, Operation::Read(b.remote(0)), &[a.sge(0, 140_000)]);
     net.run();
     let parts = logged(&net, Kind::ReadRequest).into_iter().map(|sent| sent.header().length);

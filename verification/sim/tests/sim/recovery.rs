@@ -118,7 +118,7 @@ fn deregistering_in_the_middle_of_a_response_stops_it_at_once() {
 #[test]
 fn a_partly_received_read_is_resumed_where_it_stopped() {
     for first in FIRST_PSNS {
-        let (mut net, a, b) = pair(|s| s.psn = first);
+        let (mut net, a, b) = lone_pair(|s| s.psn = first);
         let data = fill(&mut net, b, 0, 8192);
         let mut losses = vec![at(first, 6), at(first, 3)];
         let mut requests = 0;
@@ -173,7 +173,7 @@ fn one_loss_costs_one_retry() {
     for (first, kind) in
         FIRST_PSNS.into_iter().flat_map(|first| [(first, Kind::ReadResponse), (first, Kind::Write)])
     {
-        let (mut net, a, b) = pair(|s| (s.psn, s.retry_count) = (first, 2));
+        let (mut net, a, b) = lone_pair(|s| (s.psn, s.retry_count) = (first, 2));
         drop_first(&mut net, 1, move |header| {
             header.opcode.kind() == kind && header.psn == at(first, 1)
         });
@@ -204,7 +204,12 @@ fn a_dead_peer_gets_one_try_more_than_the_retry_count_and_7_is_not_for_ever() {
         net.post(a, 1, Operation::Send, &[]);
         net.run();
         assert_eq!(psns(&net, Kind::Send, first), vec![0; usize::from(retry_count) + 1]);
-        assert_eq!(net.now().as_nanos(), (u64::from(retry_count) + 1) * (4096 << 14));
+        let sent = logged(&net, Kind::Send).into_iter().map(|sent| sent.time);
+        let times = Vec::from_iter(sent.chain([net.now()]).map(|time| time.as_nanos()));
+        // Each wait, in halves of the timeout. All but the first have up to one more of jitter.
+        let halves = times.windows(2).map(|pair| (pair[1] - pair[0]) / (2048 << 14));
+        assert!(halves.eq([2, 3, 4, 5, 6, 6, 6, 6].into_iter().take(times.len() - 1)), "{times:?}");
+        assert_eq!(times[1], 4096 << 14);
         assert_eq!(outcomes(&mut net, a), [(1, WorkKind::Send, RetryExceeded)]);
     }
 }

@@ -19,14 +19,21 @@ pub fn pair(change: impl FnOnce(&mut Settings)) -> (Network, End, End) {
     (net, a, b)
 }
 
-/// Likewise, on devices with the settings that `configure` leaves.
-pub fn pair_with(
+/// Likewise, on devices with no path slots. The tests of a queue pair's own window, batches and
+/// timers use these, so that the path's small first window and its turns do not hide them.
+pub fn lone_pair(change: impl FnOnce(&mut Settings)) -> (Network, End, End) {
+    lone_pair_with(&settings(change), |_| {})
+}
+
+/// Likewise, with the settings that `configure` leaves.
+pub fn lone_pair_with(
     settings: &Settings,
     configure: impl Fn(&mut DeviceConfig),
 ) -> (Network, End, End) {
     let mut net = Network::new(1);
+    net.congestion_control = false;
     let [a, b] = [(); 2].map(|()| {
-        let node = net.add_node_with(4 << 20, &ObjectCounts::each(4), &configure);
+        let node = net.add_node_with(4 << 20, &ObjectCounts::each(8), &configure);
         net.add_end(node, settings)
     });
     net.join(a, b, settings);
@@ -34,9 +41,9 @@ pub fn pair_with(
     (net, a, b)
 }
 
-/// Two joined ends with tail loss probes, which have not measured the round trip yet.
+/// A lone pair with tail loss probes, which have not measured the round trip yet.
 pub fn new_probing_pair(settings: &Settings) -> (Network, End, End) {
-    pair_with(settings, |config| config.early_resend = true)
+    lone_pair_with(settings, |config| config.early_resend = true)
 }
 
 /// Likewise, after one round trip at PSN 100, and with the packets logged.

@@ -49,15 +49,21 @@ fn probes_change_neither_an_rnr_wait_nor_when_a_dead_peer_is_given_up() {
     let start = net.now();
     net.post(a, 1, Operation::Send, &[]);
     net.run();
-    assert_eq!(net.now().since(start), Duration::from_nanos(7 * (4096 << 14)));
+    let halves = net.now().since(start).as_nanos() / (2048 << 14);
+    assert!((32..38).contains(&halves), "{halves}");
+    assert_eq!(net.info(a).counters.timeouts, 7);
     assert!((8..20).contains(&logged(&net, Kind::Send).len()));
 }
 
 #[test]
 fn the_wait_is_two_smoothed_round_trips_and_four_deviations() {
     let (mut net, a, b) = new_probing_pair(&Default::default());
+    net.faults.delay = Duration::from_millis(4);
+    let first = patience(&mut net, a, b).unwrap();
+    assert!((ACK_TIMEOUT / 8..ACK_TIMEOUT / 4).contains(&first), "{first}");
+    net.run();
     // Mean and deviation go to 8 and 3 ms, and then to 9 and 4.25.
-    for (round_trip, wait) in [(8, ACK_TIMEOUT), (16, 28_000), (8, 35_000)] {
+    for (round_trip, wait) in [(16, 28_000), (8, 35_000)] {
         net.faults.delay = Duration::from_millis(round_trip) / 2;
         assert_eq!(patience(&mut net, a, b), Some(wait));
         net.run();
@@ -77,12 +83,39 @@ fn the_ack_of_an_earlier_packet_does_not_shorten_the_round_trip() {
 }
 
 #[test]
-fn a_packet_that_was_sent_twice_is_not_timed() {
+fn heavy_loss_does_not_inflate_the_round_trip() {
+    let (mut net, a, b) = probing_pair(&settings(|s| s.retry_count = 7));
+    net.faults.loss = 0.2;
+    for _ in 0..2000 {
+        write(&mut net, a, b);
+        net.run();
+        assert_eq!(net.completions(a)[0].status, Status::Success);
+    }
+    assert!(patience(&mut net, a, b) <= Some(2000));
+    assert!(net.now().since(Instant::ZERO) < Duration::from_secs(6), "{:?}", net.now());
+}
+
+#[test]
+fn needless_probes_stop_soon_after_the_path_has_slowed_down() {
+    let (mut net, a, b) = probing_pair(&Default::default());
+    net.faults.delay = Duration::from_millis(10);
+    let probes = [(); 12].map(|()| {
+        let before = net.info(a).counters.packets_resent;
+        write(&mut net, a, b);
+        net.run();
+        net.info(a).counters.packets_resent - before
+    });
+    assert_eq!(probes, [3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+}
+
+#[test]
+fn a_duplicate_ack_that_follows_no_probe_changes_nothing() {
     let (mut net, a, b) = new_probing_pair(&Default::default());
-    drop_first(&mut net, 1, |_| true);
+    net.faults.delay = Duration::from_millis(4);
     write(&mut net, a, b);
     net.run();
-    assert_eq!(patience(&mut net, a, b), Some(ACK_TIMEOUT));
+    answer(&mut net, (b, a), 100, Syndrome::ACK).unwrap_err();
+    assert_eq!(patience(&mut net, a, b), Some(28_000));
 }
 
 #[test]

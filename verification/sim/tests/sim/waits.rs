@@ -15,8 +15,8 @@ fn a_wait_for_an_ack_has_its_psn_its_age_and_its_retries() {
     assert_eq!(net.waiting_for(a).unwrap().reason, WaitingFor::Transmit);
     net.run_for(Duration::from_millis(150));
     let wait = net.waiting_for(a).unwrap();
-    assert_eq!(wait.to_string(), "waited 150.0ms for an ACK for PSN 100; 4 retries left");
-    assert_eq!(wait.next_retry, Some(Duration::from_nanos(3 * (4096 << 14)) - wait.waited));
+    assert_eq!(wait.to_string(), "waited 150.0ms for an ACK for PSN 100; 5 retries left");
+    assert_eq!(wait.next_retry, net.device(a).deadline().map(|deadline| deadline.since(net.now())));
     net.run();
     let cause = "no ACK for PSN 100: retry_cnt 6, timeout 67.1ms; the peer is down or unreachable, or its queue pair is gone";
     assert_eq!(

@@ -7,7 +7,7 @@ use nfsrdma_core::*;
 use nfsrdma_sim::{End, Network, Settings};
 
 fn offloading(window_bytes: u32, change: impl FnOnce(&mut Settings)) -> (Network, End, End) {
-    pair_with(&settings(change), |config| {
+    lone_pair_with(&settings(change), |config| {
         (config.offload, config.window_bytes) = (true, window_bytes)
     })
 }
@@ -72,7 +72,8 @@ fn a_reads_parts_depend_only_on_its_length_and_the_window() {
 
 #[test]
 fn without_offload_a_reads_parts_are_64_kib() {
-    let (mut net, a, b) = pair_with(&Default::default(), |config| config.window_bytes = 4 << 20);
+    let (mut net, a, b) =
+        lone_pair_with(&Default::default(), |config| config.window_bytes = 4 << 20);
     net.post(a, 1, Operation::Read(b.remote(0)), &[a.sge(0, 1 << 18)]);
     net.run();
     assert_eq!(logged(&net, Kind::ReadRequest).len(), 4);
