@@ -177,8 +177,7 @@ impl<S: Storage> Paths<S> {
         else {
             return Allowance::UNLIMITED;
         };
-        let path = member.path.and_then(|path| self.path(path));
-        let turn = path.filter(|path| path.first_waiter == Some(qp)).and_then(|path| path.turn);
+        let turn = member.path.and_then(|path| self.path(path)?.turn_of(qp));
         Allowance { responses: member.pacer.allowance(), ..turn.unwrap_or_default() }
     }
 
@@ -291,8 +290,7 @@ impl<S: Storage> Paths<S> {
     pub fn congested_since(&self, qp: Index) -> Option<Instant> {
         let member = self.member(qp).filter(|member| member.links.is_some())?;
         let path = self.path(member.path?)?;
-        let has_turn = path.first_waiter == Some(qp) && path.turn.is_some();
-        (path.congested && !has_turn).then_some(member.waiting_since)
+        (path.congested && path.turn_of(qp).is_none()).then_some(member.waiting_since)
     }
 
     /// The window of the queue pair's path, in bytes.

@@ -112,6 +112,16 @@ impl<S: Storage> Paths<S> {
         Some(Verdict::Wait)
     }
 
+    /// The queue pair was asked for a packet and gave none, as when its next WQE is invalid and has
+    /// to wait for those before it. If it has the turn, it steps aside, or it would block the path.
+    #[inline]
+    pub fn on_nothing_sent(&mut self, qp: Index) -> Option<()> {
+        let index = self.member(qp).filter(|_| S::CONGESTION_CONTROL)?.path?;
+        self.path(index)?.turn_of(qp)?;
+        self.remove_waiter(index, qp)?;
+        self.after_path_change(index)
+    }
+
     /// Runs the paths' timers.
     #[inline]
     pub fn run_timers(&mut self, now: Instant) {
@@ -133,6 +143,12 @@ impl<S: Storage> Paths<S> {
 }
 
 impl Path {
+    /// What is left of the queue pair's turn, if it has one.
+    #[inline]
+    pub(super) fn turn_of(&self, qp: Index) -> Option<Allowance> {
+        self.turn.filter(|_| self.first_waiter == Some(qp))
+    }
+
     fn waiter_without_turn(&self) -> Option<Index> {
         self.first_waiter.filter(|_| self.turn.is_none())
     }

@@ -69,6 +69,9 @@ impl<S: Storage> Device<S> {
             && let Some(index) = self.qps.front(Queue::Ready)
         {
             self.transmit_for_qp(index, &mut output);
+            if output.written.is_none() {
+                self.paths.on_nothing_sent(index);
+            }
             self.start_turns();
             self.charge_quantum(index, output.written.as_ref());
         }

@@ -25,6 +25,9 @@ pub struct Case {
     /// How often in one run a host may stop transmitting while its device has more to send.
     pub partial_drains: u8,
     pub tail_loss_probe: bool,
+    /// Whether the devices have path slots. The path's window multiplies the states, so the cases
+    /// that are about a queue pair's own rules go without.
+    pub shared: bool,
     /// Whether each flow has a DSCP of its own, and so a path of its own under the one READ budget.
     pub own_paths: bool,
     /// Whether the first flow's queue pair at either end may be moved to the error state.
@@ -42,11 +45,16 @@ const fn case(flows: &'static [&'static [Request]], rd_atomic: u8, window: u32) 
         window,
         partial_drains: 0,
         tail_loss_probe: false,
+        shared: false,
         own_paths: false,
         stops: false,
         marks: 0,
         covers: &[],
     }
+}
+
+const fn shared(flows: &'static [&'static [Request]], rd_atomic: u8, window: u32) -> Case {
+    Case { shared: true, ..case(flows, rd_atomic, window) }
 }
 
 #[rustfmt::skip]
@@ -71,12 +79,15 @@ const CASES: &[Case] = &[
     case(&[&[Add, Write(2), Add]], 2, 4).probing().covering(&[Probe]),
     case(&[&[Write(1), Send(1), Read(2)]], 1, 4).probing().covering(&[Probe]),
     case(&[&[Write(1), Add, Write(1)]], 1, 4).probing().draining(1).covering(&[Probe, PartialDrain]),
-    case(&[&[Write(2)], &[Write(1)]], 1, 1).covering(&[Congestion]),
-    case(&[&[Write(1)], &[Add], &[Read(1)]], 1, 2).covering(&[Congestion]),
-    case(&[&[Write(2)], &[Add]], 1, 2).stopping().covering(&[Congestion]),
-    case(&[&[Write(2)], &[Read(1)]], 1, 2).draining(1).covering(&[Congestion, PartialDrain]),
-    case(&[&[Write(1)], &[Read(2)]], 2, 2).marking(1).covering(&[Congestion, Cnp]),
-    case(&[&[Read(2)], &[Read(2)]], 2, 2).on_own_paths().stopping().covering(&[ReadInParts]),
+    shared(&[&[Write(4)]], 1, 64).covering(&[BatchSent, BatchReceived]),
+    shared(&[&[Read(5)]], 2, 8).covering(&[ReadInParts]),
+    shared(&[&[Send(1), Add]], 1, 1).probing().covering(&[Probe]),
+    shared(&[&[Write(2)], &[Write(2)]], 1, 2).covering(&[Congestion]),
+    shared(&[&[Add], &[Add], &[Read(1)]], 1, 2).covering(&[Congestion]),
+    shared(&[&[Write(2)], &[Add, Add]], 1, 2).stopping().covering(&[Congestion]),
+    shared(&[&[Write(2)], &[Read(1)]], 1, 2).draining(1).covering(&[Congestion, PartialDrain]),
+    shared(&[&[Write(1)], &[Read(1)]], 1, 1).marking(1).covering(&[Congestion, Cnp]),
+    shared(&[&[Read(3)], &[Read(2)]], 2, 2).on_own_paths().stopping().covering(&[ReadInParts]),
 ];
 
 impl Case {
@@ -107,7 +118,7 @@ impl Case {
     fn name(&self) -> String {
         let flows = Vec::from_iter(self.flows.iter().map(|flow| format!("{flow:?}"))).join(" and ");
         let options = [
-            (self.flows.len() > 1, ", shared budget"),
+            (self.shared, ", shared budget"),
             (self.has_srq(), ", one SRQ"),
             (self.own_paths, ", a path each"),
             (self.stops, ", one may be stopped"),
@@ -139,7 +150,11 @@ impl Case {
         limits.qps = self.flows.len();
         limits.listeners = 0;
         limits.connections = 0;
-        let mut device = Device::new(&config, DeviceStorage::allocate(&limits));
+        let mut storage = DeviceStorage::allocate(&limits);
+        if !self.shared {
+            storage.lend_paths(Default::default());
+        }
+        let mut device = Device::new(&config, storage);
         let pd = device.create_pd().unwrap();
         let cq = device.create_cq(&mut Heap::allocate(1), Overflow::Wait).unwrap();
         let region = Region::new(0, (memory - GUARD) as u64, Access::all());

@@ -106,6 +106,19 @@ fn a_queue_pair_that_goes_away_gives_up_its_share_and_its_place() {
 }
 
 #[test]
+fn an_invalid_wqe_that_waits_behind_others_does_not_keep_the_turn() {
+    let (mut net, flows) = flows(2, |_| {});
+    let (a, b) = flows[0];
+    write(&mut net, flows[0], 8);
+    net.post(a, 2, Operation::Write(b.remote(0)), &[a.sge(4 << 20, 8)]);
+    write(&mut net, flows[1], 8);
+    assert_eq!(sent_by(&mut net, &flows), [0, 1]);
+    net.run();
+    let statuses = net.completions(a).into_iter().map(|done| done.status);
+    assert!(statuses.eq([Status::Success, Status::LocalProtection]));
+}
+
+#[test]
 fn each_peer_and_each_dscp_has_a_window_of_its_own() {
     let mut net = Network::new(1);
     net.log = Some(Vec::new());
