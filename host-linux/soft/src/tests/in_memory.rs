@@ -47,6 +47,8 @@ fn every_icrc_suits_its_packets_position_with_gso_and_without() {
 fn the_core_fills_two_batches_at_most_with_a_64_kib_write() {
     for mtu in [Mtu::M1024, Mtu::M4096] {
         let (mut pair, wire) = pair(mtu, |_| {});
+        // This opens the congestion window, which starts below 64 KiB.
+        pair.write_and_read_back(1 << 20);
         for _ in 0..10 {
             wire.lock().unwrap().sends.clear();
             pair.post(Operation::Write, 0, 64 << 10);
