@@ -6,7 +6,7 @@
 //! unanswered on that account, so no ACK timer runs for the wait, and it uses up no retry.
 //!
 //! A requester does not call into this module. After each change to a queue pair the device passes
-//! its [`Report`] to [`Paths::update`], which charges the difference. So no way in which packets
+//! it to [`Paths::update`], which takes its [`Report`] and charges the difference. So no way in which packets
 //! leave the network, be it an ACK, go-back-N or a flush, can fail to release their charge.
 
 mod charges;
@@ -164,12 +164,6 @@ impl<S: Storage> Paths<S> {
         self.table.get(path)?.path.as_ref()
     }
 
-    /// Whether the queue pair's requests are subject to a path.
-    #[inline]
-    pub fn covers(&self, qp: Index) -> bool {
-        S::CONGESTION_CONTROL && self.member(qp).is_some()
-    }
-
     /// What the queue pair `pair`, which is in slot `qp`, may send now.
     #[inline]
     pub fn allowance(&self, qp: Index, pair: &QueuePair<S>) -> Allowance {
@@ -181,36 +175,51 @@ impl<S: Storage> Paths<S> {
         Allowance { responses: member.pacer.allowance(), ..turn.unwrap_or_default() }
     }
 
-    /// Follows a change to a queue pair that [`Self::covers`].
+    /// Follows a change to the queue pair `pair`, which is in slot `qp`. Returns what it may now send,
+    /// and when its responder may go on if it is held back.
     #[inline]
-    pub fn update(&mut self, qp: Index, now: Instant, report: &Report<'_>) -> Option<()> {
-        let member = self.member_mut(qp)?;
-        member.pacer.update(now, report.signals.contains(Signals::SLOW_RESPONSES));
-        let idle = report.next.is_none() && member.links.is_none();
-        if idle && report.signals.is_empty() && member.charge == Charge::of(report) {
-            return Some(());
-        }
-        let index = match member.path {
-            Some(index) => index,
-            None => report.next.and_then(|_| self.join(qp, report))?,
-        };
-        self.update_member(qp, index, now, report).expected("a member's path exists")
-    }
-
-    fn update_member(
+    pub fn update(
         &mut self,
         qp: Index,
-        index: Index,
+        pair: &mut QueuePair<S>,
         now: Instant,
-        report: &Report<'_>,
-    ) -> Option<()> {
+    ) -> (Allowance, Option<Instant>) {
+        let signals = core::mem::take(&mut pair.common.signals);
+        let Some(member) = self.member_mut(qp).filter(|_| S::CONGESTION_CONTROL) else {
+            return (Allowance::UNLIMITED, None);
+        };
+        if !pair.is_on_path() {
+            self.leave(qp);
+            return (Allowance::UNLIMITED, None);
+        }
+        member.pacer.update(now, signals.contains(Signals::SLOW_RESPONSES));
+        let mut allowance =
+            Allowance { responses: member.pacer.allowance(), ..Allowance::default() };
+        let resumes = member.pacer.resumes;
+        // Many changes concern only the responder.
+        if pair.has_unacknowledged() || !signals.is_empty() {
+            let turn = pair.report(signals).and_then(|report| self.take_report(qp, now, &report));
+            allowance = Allowance { responses: allowance.responses, ..turn.unwrap_or_default() };
+        }
+        (allowance, resumes)
+    }
+
+    /// Returns what is left of the queue pair's turn, if it has one.
+    #[inline(never)]
+    fn take_report(&mut self, qp: Index, now: Instant, report: &Report<'_>) -> Option<Allowance> {
         let mut member = self.member(qp)?.clone();
-        let path = self.table.get_mut(index)?.path.as_mut()?;
+        let index = member.path.or_else(|| report.next.and_then(|_| self.join(report)))?;
+        member.path = Some(index);
+        let path = self.table.get_mut(index)?.path.as_mut().expected("a member's path exists")?;
         let sent = path.update(&mut member, &mut self.reads, now, report);
         let turn_ended = path.first_waiter == Some(qp) && path.spend_turn(sent, report.next);
         let wants_turn = report.next.is_some() && !(member.timed_out && report.awaits_ack);
         let mut is_waiting = member.links.is_some();
+        let turn = path.turn_of(qp);
         *self.member_mut(qp)? = member;
+        if turn.is_some() && wants_turn && !turn_ended {
+            return turn;
+        }
         if is_waiting && (turn_ended || !wants_turn) {
             self.remove_waiter(index, qp)?;
             is_waiting = false;
@@ -218,7 +227,8 @@ impl<S: Storage> Paths<S> {
         if wants_turn && !is_waiting {
             self.add_waiter(index, qp, now)?;
         }
-        self.after_path_change(index)
+        self.after_path_change(index);
+        None
     }
 
     /// Has the next call to transmit see whether the path's first waiter can have its turn.
@@ -235,7 +245,7 @@ impl<S: Storage> Paths<S> {
     }
 
     #[cold]
-    fn join(&mut self, qp: Index, report: &Report<'_>) -> Option<Index> {
+    fn join(&mut self, report: &Report<'_>) -> Option<Index> {
         let key = Path::key(report.route);
         let known = self.table.position(|entry| entry.path.as_ref().is_some_and(|p| p.key == key));
         let index = known.or_else(|| self.table.position(|entry| entry.path.is_none()));
@@ -244,7 +254,6 @@ impl<S: Storage> Paths<S> {
         let slot = &mut self.table.get_mut(index)?.path;
         let path = slot.get_or_insert_with(|| Path::new(key, report.mtu, limit));
         path.members = path.members.plus(1);
-        self.member_mut(qp)?.path = Some(index);
         Some(index)
     }
 
@@ -273,12 +282,6 @@ impl<S: Storage> Paths<S> {
         if let Some(member) = self.member_mut(qp).filter(|_| S::CONGESTION_CONTROL) {
             member.pacer.on_sent(now, packets);
         }
-    }
-
-    /// When the queue pair's responder may go on, if it is held back.
-    #[inline]
-    pub fn responses_resume(&self, qp: Index) -> Option<Instant> {
-        self.member(qp).filter(|_| S::CONGESTION_CONTROL)?.pacer.resumes
     }
 
     pub fn deadline(&self) -> Option<Instant> {

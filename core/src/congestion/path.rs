@@ -35,8 +35,8 @@ pub(super) struct Path {
     pub promised: u32,
     /// Whether a waiter has found no room since there were last no waiters.
     pub congested: bool,
-    /// Whether the window held the members back at the last turn. Only then does it grow, so that
-    /// a window which was never used cannot allow a burst (RFC 7661).
+    /// Whether the members used enough of the window at the last turn. Only then does it grow, so
+    /// that a window which was never used cannot allow a burst (RFC 7661).
     pub limited: bool,
     /// With a window of less than a packet, the earliest time of the next turn.
     pub paused_until: Option<Instant>,

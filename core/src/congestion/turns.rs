@@ -186,19 +186,19 @@ impl Path {
     fn start_turn(&mut self, offer: &Offer, reads: &mut ReadBudget, now: Instant) {
         let &Offer { next, mtu, wanted, longest } = offer;
         let mut turn = Allowance::default();
+        // A window that is four times what is in use lets a whole message go in one turn. A READ's
+        // part is a power of two, and so may be only half of the longest turn.
+        let mut in_use = self.charges.bytes().plus(u64::from(wanted) << mtu.log2()) << 2;
         match next {
-            Next::Data => {
-                turn.data = wanted.min(longest).min(self.room(mtu).max(1));
-                self.limited = self.congested || wanted >= longest;
-            }
+            Next::Data => turn.data = wanted.min(longest).min(self.room(mtu).max(1)),
             Next::Read => {
                 turn.read = true;
-                // A part is a power of two, so the window may have halved it.
-                self.limited = self.congested || wanted > longest >> 1;
+                in_use <<= 1;
                 self.promised = wanted << mtu.log2();
                 reads.promised = reads.promised.plus(self.promised.into());
             }
         }
+        self.limited = self.congested || in_use >= self.window.size().into();
         self.turn = Some(turn);
         self.mtu = mtu;
         self.await_answer(now);

@@ -1,7 +1,6 @@
 //! Making, changing and posting to queue pairs.
 
 use super::Device;
-use crate::congestion::Signals;
 use crate::invariant::Expected;
 use crate::qp::{self, Attachments, Attributes, Common, QpStorage, QueuePair, State, Wait};
 use crate::storage::Storage;
@@ -131,15 +130,9 @@ impl<S: Storage> Device<S> {
         // A destroyed queue pair's slot stays in a queue until it reaches the front.
         let Some(pair) = self.qps.get_mut(index) else { return };
         pair.retire_wqes(&mut self.shared);
-        if self.paths.covers(index) {
-            match pair.report() {
-                Some(report) => self.paths.update(index, self.shared.now, &report),
-                None => self.paths.leave(index),
-            };
-        }
-        pair.common.signals = Signals::empty();
-        let ready = pair.may_transmit(self.paths.allowance(index, pair));
-        let deadline = Instant::earliest(pair.deadline(), self.paths.responses_resume(index));
+        let (allowance, responses_resume) = self.paths.update(index, pair, self.shared.now);
+        let ready = pair.may_transmit(allowance);
+        let deadline = Instant::earliest(pair.deadline(), responses_resume);
         let events = pair.common.has_event();
         let waiting_for_cq = pair.common.waiting_for_cq.is_some();
         if ready {

@@ -7,6 +7,7 @@ use super::{Common, Failure, Info, QpEvent, QpStorage, State, Wait, WaitingFor};
 use crate::batch::{Batch, BatchWriter};
 use crate::congestion::{Allowance, Next, Report, Signals};
 use crate::counters::{count, tally};
+use crate::invariant::Expected;
 use crate::shared::Shared;
 use crate::storage::Storage;
 use crate::table::Entry;
@@ -156,11 +157,17 @@ impl<S: Storage> QueuePair<S> {
         self.common.service == Service::Rc && self.common.state.serves_requests()
     }
 
-    /// Its state for its path, if it [is on one](Self::is_on_path).
+    /// Whether any packet of a posted request is yet to be acknowledged.
     #[inline]
-    pub(crate) fn report(&self) -> Option<Report<'_>> {
-        let route = self.common.route.as_ref().filter(|_| self.is_on_path())?;
-        Some(self.requester.report(&self.common, route))
+    pub(crate) fn has_unacknowledged(&self) -> bool {
+        self.requester.has_unacknowledged()
+    }
+
+    /// Its state for its path.
+    #[inline]
+    pub(crate) fn report(&self, signals: Signals) -> Option<Report<'_>> {
+        let route = self.common.route.as_ref().expected("an RC QP has a route from RTR on")?;
+        Some(self.requester.report(&self.common, route, signals))
     }
 
     pub(crate) fn next_request(&self) -> Option<Next> {

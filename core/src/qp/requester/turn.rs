@@ -3,7 +3,7 @@
 use super::read_parts::PartSize;
 use super::{Requester, Rtt, SendSlot};
 use crate::Operation;
-use crate::congestion::{Next, Report};
+use crate::congestion::{Next, Report, Signals};
 use crate::invariant::{Bounded, Expected};
 use crate::qp::Common;
 use crate::storage::Storage;
@@ -27,11 +27,16 @@ impl<S: Storage> Requester<S> {
     }
 
     #[inline]
-    pub fn report<'a>(&self, qp: &Common, route: &'a Route) -> Report<'a> {
+    pub fn has_unacknowledged(&self) -> bool {
+        self.unacked < self.posted
+    }
+
+    #[inline]
+    pub fn report<'a>(&self, qp: &Common, route: &'a Route, signals: Signals) -> Report<'a> {
         Report {
             route,
             mtu: qp.mtu,
-            signals: qp.signals,
+            signals,
             unacked: self.unacked as u32,
             in_flight: self.next.minus(self.unacked) as u32,
             reading: self.reading.into(),
