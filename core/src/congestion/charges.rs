@@ -1,6 +1,6 @@
 //! Counting the bytes in flight on a path, and the READ responses in flight from all paths.
 
-use super::Report;
+use super::{Next, Report};
 use crate::invariant::Bounded;
 
 /// Bytes in flight. Every packet counts as a whole MTU, since a socket buffer or a switch spends
@@ -10,13 +10,19 @@ pub(super) struct Charge {
     pub bytes: u32,
     /// Those of them that are READ responses.
     pub reading: u32,
+    /// Whether it has a READ in flight or next to send, and so a claim to a share of the budget.
+    pub is_reader: bool,
 }
 
 impl Charge {
     #[inline]
     pub fn of(report: &Report<'_>) -> Self {
         let log2 = report.mtu.log2();
-        Self { bytes: report.in_flight << log2, reading: report.reading << log2 }
+        Self {
+            bytes: report.in_flight << log2,
+            reading: report.reading << log2,
+            is_reader: report.reading > 0 || report.next == Some(Next::Read),
+        }
     }
 }
 
@@ -25,17 +31,20 @@ impl Charge {
 pub(super) struct Total {
     pub bytes: u64,
     pub reading: u64,
+    pub readers: u32,
 }
 
 impl Total {
     pub fn add(&mut self, charge: Charge) {
         self.bytes = self.bytes.plus(charge.bytes.into());
         self.reading = self.reading.plus(charge.reading.into());
+        self.readers = self.readers.plus(charge.is_reader.into());
     }
 
     fn remove(&mut self, charge: Charge) {
         self.bytes = self.bytes.minus(charge.bytes.into());
         self.reading = self.reading.minus(charge.reading.into());
+        self.readers = self.readers.minus(charge.is_reader.into());
     }
 }
 
@@ -60,6 +69,11 @@ impl Charges {
         self.current.reading.plus(self.previous.reading)
     }
 
+    /// The path's part in the [`ReadBudget`]: its bytes, and whether it counts among the readers.
+    pub fn reads(&self) -> (u64, bool) {
+        (self.reading(), self.current.readers > 0 || self.previous.readers > 0)
+    }
+
     pub fn has_lapsed(&self, period: u32) -> bool {
         self.period.wrapping_sub(period) > 1
     }
@@ -81,7 +95,7 @@ impl Charges {
         (period, old): (u32, Charge),
         new: Option<(u32, Charge)>,
     ) {
-        let before = self.reading();
+        let before = self.reads();
         if let Some(total) = self.total_of(period) {
             total.remove(old);
         }
@@ -90,15 +104,16 @@ impl Charges {
         {
             total.add(new);
         }
-        reads.replace(before, self.reading());
+        reads.replace(before, self.reads());
     }
 
     /// Starts a new period. Returns whether any charge lapsed.
     pub fn next_period(&mut self, reads: &mut ReadBudget) -> bool {
         let lapsed = self.previous.bytes > 0;
-        reads.replace(self.reading(), self.current.reading);
+        let before = self.reads();
         self.previous = core::mem::take(&mut self.current);
         self.period = self.period.wrapping_add(1);
+        reads.replace(before, self.reads());
         lapsed
     }
 }
@@ -114,7 +129,7 @@ pub(super) struct ReadBudget {
     pub bytes: u64,
     /// The responses that the turns under way are about to ask for.
     pub promised: u64,
-    /// The paths that have READs in flight.
+    /// The paths that have READs in flight or next to send.
     pub readers: u32,
 }
 
@@ -124,28 +139,27 @@ impl ReadBudget {
     }
 
     #[inline]
-    fn replace(&mut self, old: u64, new: u64) {
-        if old != new {
-            self.bytes = self.bytes.minus(old).plus(new);
-            self.readers = self.readers.minus((old > 0).into()).plus((new > 0).into());
-        }
+    fn replace(&mut self, (old, was_reader): (u64, bool), (new, is_reader): (u64, bool)) {
+        self.bytes = self.bytes.minus(old).plus(new);
+        self.readers = self.readers.minus(was_reader.into()).plus(is_reader.into());
     }
 
-    /// An equal share of the limit, for a path that has `own` bytes of READs in flight.
-    fn share(&self, own: u64) -> u32 {
-        self.limit.checked_div(self.readers.plus((own == 0).into())).unwrap_or(self.limit)
+    /// An equal share of the limit.
+    fn share(&self) -> u32 {
+        self.limit.checked_div(self.readers).unwrap_or(self.limit)
     }
 
-    /// The longest part for that path: half its share, so that one part is asked for while another
-    /// arrives. Its first part is asked for even if the budget is spent, and so is kept short then.
+    /// The longest part for a path that has `own` bytes of READs in flight: half its share, so that
+    /// one part is asked for while another arrives. Its first part is asked for even if the budget is
+    /// spent, and so is kept short then.
     pub fn longest_part(&self, own: u64) -> u32 {
-        let half = self.share(own) >> 1;
+        let half = self.share() >> 1;
         if own == 0 { half.min(self.room(0)) } else { half }
     }
 
     /// How many more bytes that path may ask for.
     pub fn room(&self, own: u64) -> u32 {
-        let of_share = u64::from(self.share(own)).saturating_sub(own);
+        let of_share = u64::from(self.share()).saturating_sub(own);
         of_share.min(u64::from(self.limit).saturating_sub(self.bytes.plus(self.promised))) as u32
     }
 }

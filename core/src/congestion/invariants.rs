@@ -32,7 +32,7 @@ impl<S: Storage> Paths<S> {
                 self.check_path(index);
                 reading = path.charges.reading().plus(reading);
                 promised = u64::from(path.promised).plus(promised);
-                readers = u32::from(path.charges.reading() > 0).plus(readers);
+                readers = u32::from(path.charges.reads().1).plus(readers);
             }
         }
         debug_assert_eq!(

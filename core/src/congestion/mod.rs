@@ -6,8 +6,8 @@
 //! unanswered on that account, so no ACK timer runs for the wait, and it uses up no retry.
 //!
 //! A requester does not call into this module. After each change to a queue pair the device passes
-//! it to [`Paths::update`], which takes its [`Report`] and charges the difference. So no way in which packets
-//! leave the network, be it an ACK, go-back-N or a flush, can fail to release their charge.
+//! it to [`Paths::update`], which takes its [`Report`] and charges the difference. So a charge is
+//! released however its packets leave the network, be it by an ACK, go-back-N or a flush.
 
 mod charges;
 mod invariants;
