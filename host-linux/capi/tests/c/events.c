@@ -166,6 +166,23 @@ static void stranger_is_rejected_and_an_idle_server_sleeps(void)
     OK(nfsrdma_host_close(server.endpoint));
 }
 
+static void packets_have_their_senders_dscp(void)
+{
+    struct end server = listen_with(CONFIG(.dscp = "ef", .flags = NFSRDMA_HOST_NO_OFFLOAD));
+    struct end client = connect_with(CONFIG(.dscp = "26", .pcap = "dscp.pcap"));
+    meet(&server, client);
+    OK(nfsrdma_host_close(client.endpoint));
+    OK(nfsrdma_host_close(server.endpoint));
+
+    /* An IPv4 header starts with 0x45 and the TOS, whose low bits say ECN-capable. */
+    const unsigned char calls[] = {0x45, 26 << 2 | 2, 0}, replies[] = {0x45, 46 << 2 | 2, 0};
+    FILE *capture = fopen("dscp.pcap", "r");
+    CHECK(capture);
+    size_t length = fread(words, 1, sizeof words, capture);
+    CHECK(memmem(words, length, calls, sizeof calls) && memmem(words, length, replies, sizeof replies));
+    CHECK(!fclose(capture) && !unlink("dscp.pcap"));
+}
+
 /* If the library's thread took this signal, it would end the process. */
 static void thread_takes_no_signal(void)
 {
@@ -188,6 +205,7 @@ int main(int argc, char **argv)
     replies_wait_for_room_and_outlast_close();
     descriptor_alone_runs_the_timers();
     stranger_is_rejected_and_an_idle_server_sleeps();
+    packets_have_their_senders_dscp();
     thread_takes_no_signal();
     return 0;
 }
