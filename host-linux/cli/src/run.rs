@@ -124,8 +124,9 @@ impl Run {
     }
 
     fn program(&self) -> Result<std::process::Command, String> {
-        if let Some(Scoped { address, zone }) = self.bind {
+        if let Some(bind @ Scoped { address, zone }) = self.bind {
             nfsrdma_soft::link_of_scoped(address, zone).map_err(|error| error.to_string())?;
+            nfsrdma_rpc::check_soft_address(bind).map_err(|error| error.to_string())?;
         }
         let mut preload = library()?.into_os_string();
         if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
