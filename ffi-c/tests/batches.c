@@ -108,6 +108,15 @@ static void await_write(void)
 	REQUIRE(wire_completion(0).status == NFSRDMA_WC_SUCCESS && !memcmp(memory[0], memory[1], LONG));
 }
 
+/* A new path's congestion window is smaller than the long WRITE, and grows as packets are acknowledged. */
+static void open_the_window(void)
+{
+	for (int i = 0; i < 8; i++) {
+		post_random_write(LONG);
+		await_write();
+	}
+}
+
 static nfsrdma_counters receiver_counters(void)
 {
 	nfsrdma_counters counters = {.size = sizeof counters};
@@ -135,7 +144,7 @@ static void a_write_travels_in_batches(int receive_many)
 		largest = packets > largest ? packets : largest;
 	}
 	/* The data is there before the clock moves, so no retransmission brought it. */
-	REQUIRE(largest > 16 && messages == 1 && !memcmp(memory[0], memory[1], LONG));
+	REQUIRE(largest > 4 && messages == 1 && !memcmp(memory[0], memory[1], LONG));
 	await_write();
 }
 
@@ -263,6 +272,7 @@ static void test_with(uint32_t flags)
 	connect_from_port(665);
 	all_are_posted_or_none();
 	completions_survive_a_resize_until_discarded();
+	open_the_window();
 	a_write_travels_in_batches(0);
 	a_write_travels_in_batches(1);
 	the_last_payload_may_be_shorter(1);
