@@ -144,7 +144,7 @@ static void a_write_travels_in_batches(int receive_many)
 		largest = packets > largest ? packets : largest;
 	}
 	/* The data is there before the clock moves, so no retransmission brought it. */
-	REQUIRE(largest > 4 && messages == 1 && !memcmp(memory[0], memory[1], LONG));
+	REQUIRE(largest > 16 && messages == 1 && !memcmp(memory[0], memory[1], LONG));
 	await_write();
 }
 

@@ -235,7 +235,7 @@ impl<S: Storage> Requester<S> {
             next_retry: None,
             obstacle: None,
         };
-        if let Some(since) = congested_since.filter(|_| self.unacked == self.next) {
+        if let Some(since) = congested_since.filter(|_| !self.is_ack_pending()) {
             let retries_left = self.retry.retries_left();
             return Some(Wait {
                 waited: now.since(since),
