@@ -44,10 +44,12 @@ impl Framing {
             }
             _ => self.udp_port,
         };
-        // Only RC slows down for a CNP, so only RC may ask to be marked instead of dropped.
+        // Only RC slows down for a CNP, so only RC may ask to be marked instead of dropped. A class
+        // that has the mark itself would get a CNP for every packet.
         let mut traffic_class = route.traffic_class;
-        if self.ecn && header.opcode.service() == Service::Rc && traffic_class & ECN_BITS == 0 {
-            traffic_class |= ECT_0;
+        let ecn = traffic_class & ECN_BITS;
+        if header.opcode.service() == Service::Rc && (ecn == ECN_BITS || ecn == 0 && self.ecn) {
+            traffic_class = traffic_class & !ECN_BITS | ECT_0;
         }
         Route { source_port, traffic_class, ..*route }
     }

@@ -135,7 +135,7 @@ impl<S: Storage> Paths<S> {
             {
                 // The lapsed packets may be waiting in the socket of a peer that is only slow.
                 path.window.restart();
-                path.lapses = path.lapses.plus(1).min(MAX_DOUBLINGS);
+                path.lapses = path.lapses.saturating_add(1);
             }
             self.table.enqueue(Queue::Ready, index);
         }
@@ -205,6 +205,7 @@ impl Path {
     }
 
     fn period_length(&self) -> u64 {
-        self.rtt.map_or(FIRST_PERIOD, |rtt| rtt.overdue_after().max(MIN_PERIOD)) << self.lapses
+        self.rtt.map_or(FIRST_PERIOD, |rtt| rtt.overdue_after().max(MIN_PERIOD))
+            << self.lapses.min(MAX_DOUBLINGS)
     }
 }

@@ -79,7 +79,8 @@ pub fn prefault(start: *mut c_void, length: usize, write: bool) -> Result<()> {
     let advice = if write { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
     // SAFETY: none of these changes a byte, and the kernel checks the range.
     let result = unsafe {
-        let known = libc::madvise(page, 0, advice) == 0;
+        // gVisor accepts any advice for an empty range, even the invalid -1.
+        let known = libc::madvise(page, 0, advice) == 0 && libc::madvise(page, 0, -1) != 0;
         if known { libc::madvise(page, length, advice) } else { libc::msync(page, length, 0) }
     };
     let why = "addr and length: the range is not mapped, or not with the access asked for";

@@ -37,6 +37,7 @@ fn only_rc_is_made_ecn_capable_and_the_dscp_is_kept() {
     let cases = [
         (true, Service::Rc, 26 << 2, 26 << 2 | 2),
         (true, Service::Rc, 26 << 2 | 1, 26 << 2 | 1),
+        (false, Service::Rc, 0xFF, 0xFE),
         (true, Service::Uc, 26 << 2, 26 << 2),
         (false, Service::Rc, 26 << 2, 26 << 2),
     ];
