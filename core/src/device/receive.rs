@@ -116,6 +116,8 @@ impl<S: Storage> Device<S> {
     }
 
     /// Takes a management datagram for QP 1, which carries the connection manager's messages.
+    // Inlined, its copy of the message would enlarge the stack frame of the packet path.
+    #[inline(never)]
     fn receive_mad(&mut self, envelope: &Envelope, batch: &Batch<'_>) -> Result<(), DropReason> {
         if batch.header.opcode.service() != Service::Ud {
             return Err(DropReason::WrongService);

@@ -103,6 +103,8 @@ impl<S: Storage> Device<S> {
         self.paths.start_turns(self.shared.now, &mut self.qps, self.shared.offload);
     }
 
+    // Inlined, its copies of the message would enlarge the stack frame of the packet path.
+    #[inline(never)]
     fn transmit_for_cm<M: Memory + ?Sized>(&mut self, output: &mut Output<'_, M>) {
         // Send a pending ACK before the DREQ. Otherwise the peer would flush a send that we have
         // delivered.

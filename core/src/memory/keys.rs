@@ -67,6 +67,7 @@ pub struct KeyEntry {
 
 impl Entry for KeyEntry {
     const RESOURCE: Resource = Resource::Key;
+    const HAS_TIMER: bool = false;
 }
 
 /// The queue pair that presents a key, and the protection domain in which it does so.

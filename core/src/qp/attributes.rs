@@ -68,27 +68,25 @@ impl Attributes {
     /// The attributes that are set.
     pub fn mask(&self) -> AttributeMask {
         use AttributeMask as M;
-        let fields = [
-            (self.state.is_some(), M::STATE),
-            (self.current_state.is_some(), M::CUR_STATE),
-            (self.notify_drained.is_some(), M::EN_SQD_ASYNC_NOTIFY),
-            (self.access.is_some(), M::ACCESS_FLAGS),
-            (self.pkey_index.is_some(), M::PKEY_INDEX),
-            (self.port.is_some(), M::PORT),
-            (self.qkey.is_some(), M::QKEY),
-            (self.route.is_some(), M::AV),
-            (self.path_mtu.is_some(), M::PATH_MTU),
-            (self.timeout.is_some(), M::TIMEOUT),
-            (self.retry_count.is_some(), M::RETRY_CNT),
-            (self.rnr_retry.is_some(), M::RNR_RETRY),
-            (self.receive_psn.is_some(), M::RQ_PSN),
-            (self.max_rd_atomic.is_some(), M::MAX_QP_RD_ATOMIC),
-            (self.min_rnr_timer.is_some(), M::MIN_RNR_TIMER),
-            (self.send_psn.is_some(), M::SQ_PSN),
-            (self.max_dest_rd_atomic.is_some(), M::MAX_DEST_RD_ATOMIC),
-            (self.peer.is_some(), M::DEST_QPN),
-        ];
-        fields.into_iter().filter_map(|(set, bit)| set.then_some(bit)).collect()
+        let bit = |set: bool, bit: M| if set { bit } else { M::empty() };
+        bit(self.state.is_some(), M::STATE)
+            | bit(self.current_state.is_some(), M::CUR_STATE)
+            | bit(self.notify_drained.is_some(), M::EN_SQD_ASYNC_NOTIFY)
+            | bit(self.access.is_some(), M::ACCESS_FLAGS)
+            | bit(self.pkey_index.is_some(), M::PKEY_INDEX)
+            | bit(self.port.is_some(), M::PORT)
+            | bit(self.qkey.is_some(), M::QKEY)
+            | bit(self.route.is_some(), M::AV)
+            | bit(self.path_mtu.is_some(), M::PATH_MTU)
+            | bit(self.timeout.is_some(), M::TIMEOUT)
+            | bit(self.retry_count.is_some(), M::RETRY_CNT)
+            | bit(self.rnr_retry.is_some(), M::RNR_RETRY)
+            | bit(self.receive_psn.is_some(), M::RQ_PSN)
+            | bit(self.max_rd_atomic.is_some(), M::MAX_QP_RD_ATOMIC)
+            | bit(self.min_rnr_timer.is_some(), M::MIN_RNR_TIMER)
+            | bit(self.send_psn.is_some(), M::SQ_PSN)
+            | bit(self.max_dest_rd_atomic.is_some(), M::MAX_DEST_RD_ATOMIC)
+            | bit(self.peer.is_some(), M::DEST_QPN)
     }
 
     /// Checks the values that have limits, whatever the queue pair's state.

@@ -40,6 +40,8 @@ pub(crate) struct Common {
     pub connection: Option<Index>,
     /// Whether any packet has come from the peer.
     pub peer_seen: bool,
+    /// The largest payload that has been acknowledged or read, to diagnose an MTU mismatch.
+    pub largest_delivered: u16,
     /// Whether [`QpEvent::LastReceive`] has been raised.
     pub last_wqe_reached: bool,
     /// The completion queue that has had no room, and since when.
@@ -77,6 +79,7 @@ impl Common {
             mtu,
             connection: None,
             peer_seen: false,
+            largest_delivered: 0,
             last_wqe_reached: false,
             waiting_for_cq: None,
             counters: Unhashed::default(),

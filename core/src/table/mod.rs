@@ -27,6 +27,8 @@ pub(crate) trait Entry: 'static {
     const RESOURCE: Resource;
     /// The bits of an ID. All ones is not given out, as that is the multicast queue pair.
     const ID_MASK: u32 = 0x00FF_FFFF;
+    /// Whether an object may have a timer. If not, the timer heap's code is left out for its table.
+    const HAS_TIMER: bool = true;
 }
 
 /// Room for one object in a device's table.
@@ -157,7 +159,9 @@ impl<S: Storage, T: Entry> Table<S, T> {
     }
 
     pub fn remove(&mut self, index: Index) -> Option<T> {
-        self.set_timer(index, None);
+        if T::HAS_TIMER {
+            self.set_timer(index, None);
+        }
         let id = self.handle(index).id;
         let free = self.free;
         let before = self.bucket(id).take_while(|other| *other != index).last();

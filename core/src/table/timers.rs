@@ -37,6 +37,7 @@ impl<S: Storage, T: Entry> Table<S, T> {
     }
 
     pub fn set_timer(&mut self, owner: Index, deadline: Option<Instant>) {
+        debug_assert!(T::HAS_TIMER, "`remove` would leave this timer running");
         let place = self.slot(owner).and_then(|slot| slot.timer.place);
         if place.and_then(|place| self.slot(place)).map(|slot| slot.timer.deadline) != deadline {
             self.move_timer(owner, deadline);

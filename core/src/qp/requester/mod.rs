@@ -66,8 +66,6 @@ pub(super) struct Requester<S: Storage> {
     probe: tail_loss_probe::TailLossProbe,
     /// When the wait for packet `unacked` began.
     waiting_since: Instant,
-    /// The largest payload that has been acknowledged or received, to diagnose an MTU mismatch.
-    largest_delivered: u16,
     /// `Some` in SQD until the WQEs that had started have finished. It says whether that is to raise
     /// [`QpEvent::Drained`].
     draining: Option<bool>,
@@ -75,7 +73,7 @@ pub(super) struct Requester<S: Storage> {
 
 snapshot!(Requester<S> {
     state: queue, finished, cursor, unacked, next, sent, posted, ack_requested, rd_atomic,
-        max_rd_atomic, reading, recovery, retry, window, probe, waiting_since, largest_delivered, draining;
+        max_rd_atomic, reading, recovery, retry, window, probe, waiting_since, draining;
 });
 
 fn psn(sequence: u64) -> Psn {
@@ -101,7 +99,6 @@ impl<S: Storage> Requester<S> {
             window: Default::default(),
             probe: Default::default(),
             waiting_since: Instant::ZERO,
-            largest_delivered: 0,
             draining: None,
         }
     }

@@ -110,7 +110,7 @@ impl<S: Storage> Requester<S> {
         let wqe = self.queue.get(self.finished).expected("a lost packet belongs to a WQE");
         let size = wqe.map_or(0, |wqe| wqe.packet_bytes(self.unacked, qp.mtu));
         let fits_any_link = size <= Mtu::M256.bytes();
-        let suspect = qp.peer_seen && !fits_any_link && size > self.largest_delivered.into();
+        let suspect = qp.peer_seen && !fits_any_link && size > qp.largest_delivered.into();
         Failure::NoAck {
             psn: psn(self.unacked),
             retry_count: self.retry.retry_count,

@@ -146,7 +146,7 @@ impl<S: Storage> Requester<S> {
         end: u64,
     ) {
         let delivered = wqe.packet_bytes(self.unacked, qp.mtu) as u16;
-        self.largest_delivered = self.largest_delivered.max(delivered);
+        qp.largest_delivered = qp.largest_delivered.max(delivered);
         self.window.on_acknowledged(end.minus(self.unacked) as u32);
         if S::CONGESTION_CONTROL && wqe.next() == Next::Read {
             self.reading = self.reading.minus(end.min(self.next).minus(self.unacked) as u16);
