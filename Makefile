@@ -68,7 +68,7 @@ api:
 OPTIMISED_TESTS = $(CARGO) test --locked --release -p nfsrdma-core -p nfsrdma-sim --lib --tests
 unit:
 	$(CARGO) test --locked --workspace
-	$(OPTIMISED_TESTS)
+	$(OPTIMISED_TESTS) -- --include-ignored
 	verification/bench/instructions
 
 # These two compile ahead what `unit` runs.
