@@ -86,8 +86,8 @@ impl Host {
             config.mtu = Mtu::M512;
             config.early_resend = input.one_in(2);
             config.offload = input.one_in(2);
-            // With the smaller windows a READ is requested in parts.
-            config.window_bytes = input.pick(&[1 << 20, 1024, 512]);
+            // With the smaller windows a READ is requested in parts, of two packets or of one.
+            config.window_bytes = input.pick(&[1 << 20, 2048, 512]);
         });
         net[node].memory.fill(0x40 + input.byte() % 2);
         let shadow = Shadow::of(&net[node].memory);
