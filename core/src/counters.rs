@@ -100,6 +100,23 @@ impl DeviceCounters {
     }
 }
 
+/// Adds another device's totals.
+impl core::ops::AddAssign<&Self> for DeviceCounters {
+    fn add_assign(&mut self, other: &Self) {
+        let pairs = [
+            (&mut self.packets_sent, &other.packets_sent),
+            (&mut self.packets_received, &other.packets_received),
+            (&mut self.bytes_sent, &other.bytes_sent),
+            (&mut self.bytes_received, &other.bytes_received),
+            (&mut self.packets_resent, &other.packets_resent),
+            (&mut self.congestion_notices_sent, &other.congestion_notices_sent),
+        ];
+        for (total, more) in pairs.into_iter().chain(self.drops.iter_mut().zip(&other.drops)) {
+            *total = total.wrapping_add(*more);
+        }
+    }
+}
+
 /// A queue pair's totals since it was made or reset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -8,11 +8,13 @@ use siphasher::sip::SipHasher24;
 pub(crate) struct Random {
     seed: [u8; 16],
     counter: u64,
+    /// See [`crate::DeviceConfig::id_prefix`].
+    pub id_prefix: Option<u8>,
 }
 
 impl Random {
     pub fn new(seed: [u8; 16]) -> Self {
-        Self { seed, counter: 0 }
+        Self { seed, counter: 0, id_prefix: None }
     }
 
     pub fn u64(&mut self) -> u64 {
@@ -24,5 +26,11 @@ impl Random {
 
     pub fn u32(&mut self) -> u32 {
         self.u64() as u32
+    }
+
+    /// A number whose bits 23 to 16 are the prefix, if there is one.
+    pub fn prefixed_u32(&mut self) -> u32 {
+        let [high, drawn, middle, low] = self.u32().to_be_bytes();
+        u32::from_be_bytes([high, self.id_prefix.unwrap_or(drawn), middle, low])
     }
 }

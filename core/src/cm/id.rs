@@ -5,6 +5,7 @@ use crate::invariant::Expected;
 use crate::qp::{self, Attributes};
 use crate::table::Entry;
 use crate::wire::Service;
+use crate::wire::cm::IpHeader;
 use crate::{Instant, Listener, Obstacle, Psn, Qp, Qpn, Resource, RnrTimer, Timeout};
 use core::mem::take;
 
@@ -80,6 +81,8 @@ pub(crate) enum Effect {
 pub struct CmId {
     pub(crate) state: State,
     pub(crate) target: Target,
+    /// The IP header of the REQ, whichever side sent it.
+    pub(super) ip: IpHeader,
     pub(crate) service: Service,
     pub(crate) qp: Option<Qp>,
     pub(super) options: LocalOptions,
@@ -121,12 +124,14 @@ pub(super) struct Unreported {
 impl Entry for CmId {
     const RESOURCE: Resource = Resource::Connection;
     const ID_MASK: u32 = u32::MAX;
+    const IS_ADDRESSED: bool = true;
 }
 
 impl CmId {
     /// A passive CM ID for a REQ that came to `listener`, or without one, an active CM ID.
     pub(super) fn new(
         target: Target,
+        ip: IpHeader,
         service: Service,
         listener: Option<Listener>,
         now: Instant,
@@ -135,6 +140,7 @@ impl CmId {
         Self {
             state: if passive { State::Requested } else { State::Connecting },
             target,
+            ip,
             service,
             qp: None,
             options: LocalOptions::default(),
@@ -424,6 +430,7 @@ impl CmId {
             passive: self.listener.is_some(),
             disconnected: self.disconnected,
             target: self.target,
+            addresses: self.ip.addresses(),
             service: self.service,
             qp: self.qp,
             peer: self.peer.qpn,

@@ -18,7 +18,7 @@ fn peer_timeout(byte: u8) -> Timeout {
 
 impl Req {
     /// The listening port that it is for.
-    pub(super) fn port(&self) -> Option<u16> {
+    pub(crate) fn port(&self) -> Option<u16> {
         u16::try_from(self.service_id.get().checked_sub(TCP_PORT_SPACE)?).ok()
     }
 
@@ -175,7 +175,8 @@ impl CmId {
             ack_timeout: TimeoutByte::pack(target.ack_timeout, 0),
             ..Path::new_zeroed()
         };
-        request.ip = IpHeader::new(local, target.source_port, remote);
+        request.ip = self.ip;
+        request.ip.source_port = target.source_port.into();
         request.private_data = private_data(&own.data);
         request
     }

@@ -24,6 +24,7 @@ pub use state::State;
 use crate::wire::{Route, Service};
 use crate::{Listener, Mtu, Obstacle, Qp, Qpn, RnrTimer, Timeout};
 use core::fmt;
+use core::net::IpAddr;
 
 /// The most private data in a request (REQ), after rdma_cm's IP header.
 pub const MAX_CONNECT_DATA: usize = 56;
@@ -54,6 +55,9 @@ pub struct Offer<'a> {
     /// peer's REQ. A REQ carries it to the listener; a REP does not.
     #[doc(alias = "DSCP", alias = "TOS", alias = "RDMA_OPTION_ID_TOS")]
     pub traffic_class: Option<u8>,
+    /// For a REQ: the source and destination for rdma_cm's IP header, of one family, if they are not
+    /// those of [`Target::route`]. Linux's rdma_cm gives these to the listener's application.
+    pub addresses: Option<(IpAddr, IpAddr)>,
 }
 
 impl Default for Offer<'_> {
@@ -67,6 +71,7 @@ impl Default for Offer<'_> {
             min_rnr_timer: RnrTimer::from_bits(12),
             report_time_wait: false,
             traffic_class: None,
+            addresses: None,
         }
     }
 }
@@ -220,6 +225,9 @@ pub struct Info<'a> {
     pub disconnected: bool,
     /// The path, both ports and the active side's terms.
     pub target: Target,
+    /// The active and the passive side's addresses, as the REQ's IP header names them. Unlike those
+    /// of the route, a peer can choose them freely.
+    pub addresses: (IpAddr, IpAddr),
     /// The type of its queue pairs.
     pub service: Service,
     /// Our queue pair, once there is one.

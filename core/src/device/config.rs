@@ -44,6 +44,10 @@ pub struct DeviceConfig {
     /// instead of 64 KiB if the window holds four, so that a responder with GSO needs fewer sends.
     #[doc(alias = "GSO")]
     pub offload: bool,
+    /// Bits 23 to 16 of every queue pair number and communication ID, so that a host can steer the
+    /// packets of one address to several devices. A queue pair number then has 16 random bits, which
+    /// is enough for 32,768 queue pairs.
+    pub id_prefix: Option<u8>,
 }
 
 impl DeviceConfig {
@@ -60,6 +64,7 @@ impl DeviceConfig {
             window_bytes: 1 << 20,
             early_resend: true,
             offload: false,
+            id_prefix: None,
         }
     }
 }

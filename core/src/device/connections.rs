@@ -1,13 +1,14 @@
 //! The connection manager's calls, and its effects on queue pairs.
 
 use super::Device;
-use crate::cm::{self, Effect, LocalOptions, Offer, Side, Target};
+use crate::cm::{self, Effect, LocalOptions, Offer, RejectReason, Side, Target};
 use crate::error::require;
 use crate::invariant::Expected;
 use crate::qp::{Attributes, Failure, State};
 use crate::storage::Storage;
 use crate::table::Index;
-use crate::wire::Service;
+use crate::wire::cm::{IpHeader, PACKET_LEN, packet_header};
+use crate::wire::{Packet, Route, Service};
 use crate::{Connection, DropReason, Error, Listener, Psn, Qp, Resource};
 
 impl<S: Storage> Device<S> {
@@ -36,6 +37,10 @@ impl<S: Storage> Device<S> {
     ) -> Result<Connection, Error> {
         require(target.cm_retries <= 15, "cm_retries", "at most 15")?;
         let (service, side) = self.offer(qp, target, offer, cm::MAX_CONNECT_DATA)?;
+        let (source, destination) =
+            offer.addresses.unwrap_or((target.route.local, target.route.remote));
+        require(source.is_ipv4() == destination.is_ipv4(), "addresses", "of one family")?;
+        let target = (target, IpHeader::new(source, 0, destination));
         let index =
             self.cm.connect(self.shared.now, &mut self.random, (qp, service), target, side)?;
         self.qps.lookup_mut(qp.0)?.1.common.connection = Some(index);
@@ -66,7 +71,15 @@ impl<S: Storage> Device<S> {
     pub fn reject(&mut self, connection: Connection, private_data: &[u8]) -> Result<(), Error> {
         let (index, _) = self.cm.request(connection)?;
         require(private_data.len() <= cm::MAX_REJECT_DATA, "private_data", "too long")?;
-        self.cm.reject(self.shared.now, index, private_data);
+        self.cm.reject(self.shared.now, index, RejectReason::CONSUMER, private_data);
+        Ok(())
+    }
+
+    /// Rejects a request as if nothing listened on its port. It is for a host whose listeners are
+    /// bound to addresses, when the request is for another.
+    pub fn reject_as_no_listener(&mut self, connection: Connection) -> Result<(), Error> {
+        let (index, _) = self.cm.request(connection)?;
+        self.cm.reject(self.shared.now, index, RejectReason::NO_LISTENER, &[]);
         Ok(())
     }
 
@@ -91,6 +104,27 @@ impl<S: Storage> Device<S> {
         self.cm.disconnect(self.shared.now, index);
         self.apply_effects();
         Ok(())
+    }
+
+    /// Closes a connection that waits for its DREP, because the host knows that the peer is gone.
+    pub fn skip_drep(&mut self, connection: Connection) -> Result<(), Error> {
+        let (index, _) = self.cm.resolve(connection)?;
+        self.cm.skip_drep(self.shared.now, index);
+        self.apply_effects();
+        Ok(())
+    }
+
+    /// The UDP payload that would end a connection now, with its ICRC unset, for another process to
+    /// send if this one dies. There is none once the connection has closed.
+    ///
+    /// It is for this project's other crates, and is not part of the stable interface.
+    #[doc(hidden)]
+    pub fn closing_packet(&self, connection: Connection) -> Option<(Route, [u8; PACKET_LEN])> {
+        let (route, message) = self.cm.closing_message(connection)?;
+        let mut bytes = [0; PACKET_LEN];
+        let header = packet_header(Psn::default())?;
+        Packet { header, payload: &message.encode() }.encode(&mut bytes)?;
+        Some((route, bytes))
     }
 
     /// Gives up a connection, and disconnects it if need be. No more events come for it.

@@ -103,6 +103,7 @@ impl<S: Storage> Device<S> {
     /// A device whose tables are in `storage`.
     pub fn new(config: &DeviceConfig, storage: DeviceStorage<S>) -> Self {
         let mut random = Random::new(config.seed);
+        random.id_prefix = config.id_prefix;
         // The GUID is random, so that a restarted device is not taken for its earlier self.
         let guid = random.u64() & !(1 << 56) | 1 << 57;
         Self {

@@ -10,7 +10,7 @@ use crate::qp::{QueuePair, State};
 use crate::storage::Storage;
 use crate::table::{Index, Queue};
 use crate::wire::*;
-use crate::{Error, Instant, Memory, Mtu, Qpn};
+use crate::{Error, Instant, Memory, Mtu};
 
 /// The most that a packet has besides its payload.
 const OVERHEAD: usize = MAX_PACKET - Mtu::M4096.bytes() as usize;
@@ -129,10 +129,7 @@ impl<S: Storage> Device<S> {
         if self.framing.udp_port != UDP_PORT {
             message.header.reply_port = self.framing.udp_port.into();
         }
-        let opcode = Opcode::new(Service::Ud, Kind::Send, Position::Only, Extra::None)?;
-        let mut header = Header::new(opcode, Qpn::MANAGEMENT, self.management_psn);
-        header.qkey = cm::QKEY;
-        header.source = Qpn::MANAGEMENT;
+        let header = cm::packet_header(self.management_psn)?;
         self.management_psn = self.management_psn.plus(1);
         let mad = message.encode();
         let mut writer = writer(output, &mut self.framing, &self.quantum);

@@ -27,6 +27,7 @@ snapshot!(QueuePair<S> {
 
 impl<S: Storage> Entry for QueuePair<S> {
     const RESOURCE: Resource = Resource::Qp;
+    const IS_ADDRESSED: bool = true;
 }
 
 impl<S: Storage> QueuePair<S> {

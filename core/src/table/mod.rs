@@ -29,6 +29,8 @@ pub(crate) trait Entry: 'static {
     const ID_MASK: u32 = 0x00FF_FFFF;
     /// Whether an object may have a timer. If not, the timer heap's code is left out for its table.
     const HAS_TIMER: bool = true;
+    /// Whether packets are addressed to its IDs, which then have [`crate::DeviceConfig::id_prefix`].
+    const IS_ADDRESSED: bool = false;
 }
 
 /// Room for one object in a device's table.
@@ -142,8 +144,9 @@ impl<S: Storage, T: Entry> Table<S, T> {
     ) -> Result<(Handle, Index), Error> {
         let full = Error::Full(T::RESOURCE);
         let index = self.free.ok_or(full)?;
-        // At most a quarter of the IDs are taken, so these draws do not all fail.
-        let mut draws = (0..64).map(|_| random.u32() & T::ID_MASK);
+        // At most a quarter of the IDs are taken, or with a prefix half, so these draws do not all fail.
+        let mut draw = || if T::IS_ADDRESSED { random.prefixed_u32() } else { random.u32() };
+        let mut draws = (0..64).map(|_| draw() & T::ID_MASK);
         let id = draws
             .find(|id| (FIRST_ID..T::ID_MASK).contains(id) && self.find(*id).is_none())
             .ok_or(full)?;

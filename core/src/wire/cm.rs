@@ -2,6 +2,7 @@
 //! queue pair 1 to queue pair 1. Linux's ib_cm fills them in `cm_format_req`, `cm_format_rep`,
 //! `cm_format_rej` and their siblings.
 
+use super::{Extra, Header, Kind, Opcode, Position, Service};
 use crate::bytes::{Writer, put, take};
 use crate::{Psn, Qpn, Timeout};
 use bitfield_struct::bitfield;
@@ -11,6 +12,8 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// The length of every message.
 pub const MAD_LEN: usize = 256;
+/// The length of the UDP payload that carries one: BTH, DETH, MAD and ICRC.
+pub const PACKET_LEN: usize = 12 + 8 + MAD_LEN + 4;
 /// The Q_Key of management traffic.
 pub const QKEY: u32 = 0x8001_0000;
 
@@ -104,7 +107,7 @@ pub(crate) struct Path {
 }
 
 /// What rdma_cm puts at the start of a REQ's private data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct IpHeader {
     version: u8,
@@ -132,6 +135,15 @@ impl IpHeader {
 
     pub fn is_valid(&self) -> bool {
         self.version == 0 && matches!(self.family >> 4, 4 | 6)
+    }
+
+    /// The source and the destination.
+    pub fn addresses(&self) -> (IpAddr, IpAddr) {
+        let address = |octets @ [.., a, b, c, d]: [u8; 16]| match self.family >> 4 {
+            4 => IpAddr::from([a, b, c, d]),
+            _ => IpAddr::from(octets),
+        };
+        (address(self.source), address(self.destination))
     }
 }
 
@@ -277,6 +289,17 @@ impl Message {
         self.parts().1
     }
 
+    /// The sender's communication ID.
+    pub fn sender(&self) -> u32 {
+        self.ids.sender.get()
+    }
+
+    /// For a REQ: the address in its IP header and the port that it asks for.
+    pub fn wanted_listener(&self) -> Option<(IpAddr, u16)> {
+        let Body::Req(request) = &self.body else { return None };
+        Some((request.ip.addresses().1, request.port()?))
+    }
+
     fn parts(&self) -> (u16, &'static str, &[u8]) {
         match &self.body {
             Body::Req(body) => (0x10, "REQ", body.as_bytes()),
@@ -288,6 +311,15 @@ impl Message {
             Body::Drep(body) => (0x16, "DREP", body),
         }
     }
+}
+
+/// The BTH and DETH of a packet that carries a message.
+pub(crate) fn packet_header(psn: Psn) -> Option<Header> {
+    let opcode = Opcode::new(Service::Ud, Kind::Send, Position::Only, Extra::None)?;
+    let mut header = Header::new(opcode, Qpn::MANAGEMENT, psn);
+    header.qkey = QKEY;
+    header.source = Qpn::MANAGEMENT;
+    Some(header)
 }
 
 /// `data`, cut or zero-filled to a private data field's size.

@@ -145,7 +145,7 @@ impl<S: Storage> Manager<S> {
         if self.disconnect_stale(now, route, &peer) {
             return Err(RejectReason::STALE);
         }
-        let mut cm_id = CmId::new(target, service, Some(listener), now);
+        let mut cm_id = CmId::new(target, request.ip, service, Some(listener), now);
         cm_id.peer = peer;
         cm_id.transaction = message.header.transaction.get();
         Ok((cm_id, backlog))

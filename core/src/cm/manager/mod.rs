@@ -2,13 +2,13 @@
 
 mod dispatch;
 
-use super::id::copy_private_data;
+use super::id::{Outgoing, copy_private_data};
 use super::{CmId, ConnectionEvent, Effect, End, LocalOptions, RejectReason, Side, State, Target};
 use crate::invariant::Expected;
 use crate::random::Random;
 use crate::storage::Storage;
 use crate::table::{Entry, Index, Queue, Slot, Table};
-use crate::wire::cm::Message;
+use crate::wire::cm::{IpHeader, Message};
 use crate::wire::{Route, Service};
 use crate::{Connection, Error, Instant, Listener, Qp, Resource};
 
@@ -93,10 +93,10 @@ impl<S: Storage> Manager<S> {
         now: Instant,
         random: &mut Random,
         (qp, service): (Qp, Service),
-        target: &Target,
+        (target, ip): (&Target, IpHeader),
         (own, options): (Side, LocalOptions),
     ) -> Result<Index, Error> {
-        let mut cm_id = CmId::new(*target, service, None, now);
+        let mut cm_id = CmId::new(*target, ip, service, None, now);
         cm_id.qp = Some(qp);
         cm_id.own = own;
         cm_id.set_options(options);
@@ -137,9 +137,27 @@ impl<S: Storage> Manager<S> {
         });
     }
 
-    pub fn reject(&mut self, now: Instant, index: Index, data: &[u8]) {
+    pub fn reject(&mut self, now: Instant, index: Index, reason: RejectReason, data: &[u8]) {
         let data = copy_private_data(data);
-        self.update(now, index, |cm_id| cm_id.reject(End::Local, RejectReason::CONSUMER, data));
+        self.update(now, index, |cm_id| cm_id.reject(End::Local, reason, data));
+    }
+
+    pub fn skip_drep(&mut self, now: Instant, index: Index) {
+        self.update(now, index, CmId::on_drep);
+    }
+
+    /// The REJ or DREQ that would end the connection, unless it has ended.
+    pub fn closing_message(&self, connection: Connection) -> Option<(Route, Message)> {
+        let mut cm_id = self.resolve(connection).ok()?.1.clone();
+        let outgoing = match cm_id.state {
+            State::Closed => return None,
+            State::Disconnecting => Outgoing::Dreq,
+            _ => {
+                cm_id.disconnect(End::Local);
+                cm_id.outgoing?
+            }
+        };
+        Some((cm_id.target.route, cm_id.message(outgoing)))
     }
 
     pub fn disconnect(&mut self, now: Instant, index: Index) {

@@ -3,6 +3,7 @@
 mod fields;
 mod obstacles;
 mod routes;
+mod sharing;
 mod shortage;
 mod teardown;
 mod time_wait;
