@@ -19,4 +19,5 @@ mod thread;
 pub use device::{Device, DeviceFailed, OnPanic};
 pub use kernel::{Descriptors, Kernel};
 pub use registry::Registry;
+pub use signals::with_asynchronous_signals_blocked;
 pub use thread::{Gone, Paused, ProgressThread};

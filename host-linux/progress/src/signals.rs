@@ -9,7 +9,7 @@ pub(crate) const SYNCHRONOUS: [libc::c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS];
 
 /// Runs `spawn` with every other signal blocked. The thread that it starts inherits that mask.
-pub(crate) fn with_asynchronous_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
+pub fn with_asynchronous_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
     let mut blocked = MaybeUninit::uninit();
     let mut before = MaybeUninit::uninit();
     // SAFETY: both point to locals, and sigfillset initialises `blocked` before anything reads it.

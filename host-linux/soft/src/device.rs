@@ -3,88 +3,38 @@
 use crate::capture::Capture;
 use crate::carrier::CarrierWatch;
 use crate::crc::crc32;
+use crate::fork::CloseOnFork;
 use crate::icrc_watch::IcrcWatch;
 use crate::packet_io::{PacketIo, SendStats};
 use crate::send_queue::SendQueue;
-use crate::socket::{Granted, Socket};
-use crate::{Error, Heap, Impairment, SocketCounters, sleep_on};
-use nfsrdma_core::wire::UDP_PORT;
-use nfsrdma_core::{
-    Device, DeviceConfig, DeviceStorage, Instant, Memory, Mtu, ObjectCounts, Obstacle,
-};
+use crate::share::{Membership, PortClaim, PortUse, Scope};
+use crate::socket::Granted;
+use crate::watch::{Watched, Watcher};
+use crate::{Error, Heap, Options, Scoped, SocketCounters, sleep_on};
+use nfsrdma_core::{Connection, Device, DeviceConfig, DeviceStorage, Instant, Memory, Obstacle};
 use std::cell::LazyCell;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// How often one flush fills the send queue at most, so that a long transfer does not keep the
 /// device from receiving its ACKs.
 const MAX_FILLS: usize = 16;
 
-/// How to open a device.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Options {
-    /// The local address. `0.0.0.0` takes every IPv4 address, and `::` those of both families.
-    pub address: IpAddr,
-    /// The index of the interface, if `address` is IPv6 link-local. Other addresses have no zone.
-    #[doc(alias("scope_id", "ifindex"))]
-    pub zone: u32,
-    /// The UDP port. Only our own devices can reach another than 4791; 0 takes any that is free.
-    pub udp_port: u16,
-    /// Whether queue pairs are spread over up to 8 UDP source ports from 49,152 on, so that RSS,
-    /// bonds and ECMP spread their traffic. Each port takes a descriptor. Without this, or if ports
-    /// or descriptors are short, every packet leaves from `udp_port`. The default is true.
-    #[doc(alias("RSS", "ECMP", "entropy"))]
-    pub spread_source_ports: bool,
-    /// The largest path MTU to allow. [`crate::path_to`] gives the largest for a peer.
-    pub mtu: Mtu,
-    /// The most objects of each kind.
-    pub limits: ObjectCounts,
-    /// The socket buffer size to ask for. The kernel caps it at `net.core.rmem_max` and `wmem_max`.
-    pub socket_buffer: usize,
-    /// Whether to use UDP segmentation and receive offload (GSO and GRO) where the kernel has them.
-    #[doc(alias("gso", "gro"))]
-    pub offload: bool,
-    /// For how long after a packet [`SoftDevice::timeout`] is zero, so that the owner polls. That
-    /// saves the latency of waking a thread, but occupies a core. The default is zero.
-    pub busy_poll: Duration,
-    /// A file to record every packet in.
-    pub pcap: Option<PathBuf>,
-    /// Faults to put on the link, for tests.
-    pub impairment: Impairment,
-}
-
-impl Options {
-    pub(crate) const SOCKET_BUFFER: usize = 4 << 20;
-
-    /// Port 4791 of `address`, with room for 256 of each object.
-    pub fn new(address: IpAddr) -> Self {
-        Self {
-            address,
-            zone: 0,
-            udp_port: UDP_PORT,
-            spread_source_ports: true,
-            mtu: Mtu::M4096,
-            limits: ObjectCounts::each(256),
-            socket_buffer: Self::SOCKET_BUFFER,
-            offload: true,
-            busy_poll: Duration::ZERO,
-            pcap: None,
-            impairment: Impairment::default(),
-        }
-    }
-}
-
 /// A software RDMA device on a UDP socket. Its descriptor is readable when packets wait.
 pub struct SoftDevice {
+    /// It is dropped before the descriptors that it names.
+    close_on_fork: Option<CloseOnFork>,
     core: Device<Heap>,
     io: Box<dyn PacketIo>,
     queue: SendQueue,
     stats: SendStats,
-    /// The descriptors of the source ports, which `io` owns.
-    source_ports: Vec<RawFd>,
+    /// The descriptors that `io` owns.
+    pub(crate) descriptors: Vec<RawFd>,
+    /// It is dropped after `io`, so that the slot is not given away while its socket is in use.
+    membership: Option<Membership>,
+    watched: Option<Watched>,
     icrc: IcrcWatch,
     carrier: CarrierWatch,
     /// How many slots the core visits for each obstacle.
@@ -109,23 +59,11 @@ impl std::fmt::Debug for SoftDevice {
 }
 
 impl SoftDevice {
-    /// Binds the socket, and makes a device with a new random seed.
-    pub fn open(options: &Options) -> Result<Self, Error> {
-        let address =
-            Error::require_zone(options.address.to_canonical(), options.zone, options.udp_port)?;
-        let mut socket = Socket::bind(address, options.socket_buffer, options.offload)
-            .map_err(|error| Error::binding(address, error))?;
-        if options.spread_source_ports {
-            socket.bind_source_ports(options.socket_buffer);
-        }
-        let granted = socket.granted();
-        Self::on(Box::new(socket), granted, options)
-    }
-
     /// Makes a device on `io`, which has what `granted` says.
     pub(crate) fn on(
         io: Box<dyn PacketIo>,
         granted: Granted,
+        membership: Option<Membership>,
         options: &Options,
     ) -> Result<Self, Error> {
         // The capture is the top layer, so that it shows what the core sent and received.
@@ -139,7 +77,8 @@ impl SoftDevice {
         let mut config = DeviceConfig::new(seed, options.mtu);
         config.udp_port = io.address().port();
         config.first_source_port = granted.first_source_port;
-        config.source_ports = granted.source_ports.len() as u16;
+        config.source_ports = granted.source_ports;
+        config.id_prefix = membership.as_ref().map(|membership| membership.slot);
         config.crc = &crc32;
         config.offload = io.supports_gso();
         // The send window must fit in the peer's buffer, which is assumed to be as large as ours.
@@ -151,7 +90,10 @@ impl SoftDevice {
             io,
             queue: SendQueue::new(),
             stats: SendStats::default(),
-            source_ports: granted.source_ports,
+            descriptors: granted.descriptors,
+            membership,
+            watched: None,
+            close_on_fork: None,
             icrc: IcrcWatch::default(),
             carrier: CarrierWatch::default(),
             slots: options.limits.qps + options.limits.connections,
@@ -203,10 +145,73 @@ impl SoftDevice {
         self.icrc.last_source
     }
 
-    /// Every socket of the device, for a forked child to close.
+    pub(crate) fn membership(&self) -> Option<&Membership> {
+        self.membership.as_ref()
+    }
+
+    pub(crate) fn watch(&mut self, watcher: Option<Arc<Watcher>>) {
+        self.watched = watcher.map(Watched::new);
+    }
+
+    /// Whether it shares its UDP port: see [`Options::share`].
+    pub fn is_shared(&self) -> bool {
+        self.membership.is_some()
+    }
+
+    /// Has the requests for a port of the connection manager come to this device, and not to another
+    /// that shares its address, until the claim is dropped. Call it before [`Device::listen`].
+    #[doc(alias = "rdma_bind_addr")]
+    pub fn claim_port(&self, port: u16) -> Result<PortClaim, Error> {
+        let mut claim = PortClaim::default();
+        let scope = Scope::from(Scoped::from(self.address()));
+        for purpose in [PortUse::Bound, PortUse::Listening] {
+            self.extend_claim(&mut claim, scope, port, purpose)?;
+        }
+        Ok(claim)
+    }
+
+    /// Adds `port` on the addresses of `scope` to a claim.
     #[doc(hidden)]
-    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        std::iter::once(self.as_fd().as_raw_fd()).chain(self.source_ports.iter().copied())
+    pub fn extend_claim(
+        &self,
+        claim: &mut PortClaim,
+        scope: Scope,
+        port: u16,
+        purpose: PortUse,
+    ) -> Result<(), Error> {
+        self.membership().map_or(Ok(()), |shared| shared.claim(claim, scope, port, purpose))
+    }
+
+    /// Whether a device that shares the address has claimed `port` on an address of `scope`. With
+    /// `others_only`, this device's own claims do not count.
+    #[doc(hidden)]
+    pub fn is_claimed(&self, scope: Scope, port: u16, purpose: PortUse, others_only: bool) -> bool {
+        self.membership().is_some_and(|shared| shared.is_claimed(scope, port, purpose, others_only))
+    }
+
+    /// Tells the watcher, if there is one, how to end `connection` should this process die. Call it
+    /// after each change of the connection's state, and before [`Self::flush`].
+    #[doc(hidden)]
+    pub fn update_watcher(&mut self, connection: Connection) {
+        if let Some(watched) = &mut self.watched {
+            watched.update(connection, self.core.closing_packet(connection));
+        }
+    }
+
+    /// Has the watcher act as if this process had ended, which it is about to.
+    #[doc(hidden)]
+    pub fn dismiss_watcher(&self) {
+        self.watched.iter().for_each(|watched| watched.watcher.dismiss());
+    }
+
+    /// Closes the device's descriptors in every child that `fork` makes from now on, so that a child
+    /// does not keep its ports and connections alive. The child can then no longer use the device.
+    #[doc(hidden)]
+    pub fn close_on_fork(&mut self) {
+        let keepers = self.membership.iter().flat_map(Membership::descriptors);
+        let watcher = self.watched.iter().flat_map(|watched| watched.watcher.descriptors());
+        let all = self.descriptors.iter().copied().chain(keepers).chain(watcher);
+        self.close_on_fork = Some(CloseOnFork::new(all.collect()));
     }
 
     /// Hands one batch of arrived packets to the device, without waiting.
@@ -228,6 +233,7 @@ impl SoftDevice {
             });
         let received = result.map_err(|error| Error::System("receive", error))?;
         self.more_to_receive = received.more;
+        self.stats.counters.misaddressed += u64::from(received.misaddressed);
         if received.dropped > 0 {
             self.stats.counters.receive_overflows += u64::from(received.dropped);
             self.stats.obstacles.note(None, Obstacle::ReceiveBufferFull);
@@ -272,13 +278,15 @@ impl SoftDevice {
     fn fill_queue<M: Memory + ?Sized>(&mut self, memory: &mut M) -> bool {
         let now = self.now();
         let gso = self.io.supports_gso();
-        while let Some((space, commit)) = self.queue.reserve(gso) {
+        loop {
+            let start = self.queue.end();
+            let Some((space, commit)) = self.queue.reserve(gso) else { return true };
             let written = self.core.transmit_many(now, memory, space, commit);
             if written.expect("the send queue offers space for the largest packet").is_none() {
                 return false;
             }
+            self.queue.separate_recipients(start);
         }
-        true
     }
 
     /// How long the owner may sleep after [`Self::flush`], unless the descriptor becomes readable.

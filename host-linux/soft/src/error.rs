@@ -35,6 +35,15 @@ pub enum Error {
     /// An IPv6 link-local address was given without its zone.
     #[error("{0} is link-local, so it needs a zone: add its interface, as in {0}%eth0")]
     NoZone(IpAddr),
+    /// Other processes of this user share the UDP port, and this device could not join them.
+    #[error("cannot share UDP port {} on {} with this user's other processes: {}", .0.port(), .0.ip(), .1)]
+    NotShared(SocketAddr, String),
+    /// Another device that shares the address has this port of the connection manager.
+    #[error(
+        "RDMA port {} on {} is taken by another nfsrdma of this user: stop that one, or use another port",
+        .0.port(), .0.ip()
+    )]
+    CmPortTaken(SocketAddr),
 }
 
 impl Error {

@@ -23,6 +23,24 @@ pub fn link_of(local: IpAddr) -> Result<Link, Error> {
     link_of_scoped(local, 0)
 }
 
+/// The index of the first interface that has the link-local address `local`.
+pub fn zone_of(local: IpAddr) -> Option<u32> {
+    if_addrs::get_if_addrs().ok()?.iter().find(|interface| interface.ip() == local)?.index
+}
+
+/// The addresses of the interface that is called `name`, with IPv4 first. Link-local ones are left
+/// out unless it has no others, since every interface has one, and it may not be usable yet.
+pub fn addresses_of(name: &str) -> io::Result<Vec<Scoped>> {
+    let interfaces = if_addrs::get_if_addrs()?;
+    let named = interfaces.iter().filter(|interface| interface.name == name);
+    let mut all: Vec<_> = named.map(|own| Scoped::new(own.ip(), own.index.unwrap_or(0))).collect();
+    all.sort_by_key(|own| own.address.is_ipv6());
+    if !all.iter().all(|own| Scoped::needs_zone(own.address)) {
+        all.retain(|own| !Scoped::needs_zone(own.address));
+    }
+    Ok(all)
+}
+
 /// Like [`link_of`], where `zone` is the interface index if `local` is IPv6 link-local.
 pub fn link_of_scoped(local: IpAddr, zone: u32) -> Result<Link, Error> {
     let address = Error::require_zone(local, zone, 0)?;

@@ -56,11 +56,14 @@ pub(crate) trait PacketIo: AsFd + Send + Sync {
 }
 
 /// What [`PacketIo::receive`] found besides packets.
+#[derive(Default)]
 pub(crate) struct Received {
     /// Whether more packets may be waiting.
     pub more: bool,
     /// How many datagrams this machine has newly dropped on their way in.
     pub dropped: u32,
+    /// How many came through a shared socket for an address that the device does not have.
+    pub misaddressed: u32,
 }
 
 /// The most packets in a GSO batch: Linux's `UDP_MAX_SEGMENTS`, which newer kernels raise to 128.
@@ -140,6 +143,9 @@ pub struct SocketCounters {
     /// each is a batch of many packets. Linux adds some that have a wrong UDP checksum.
     #[doc(alias("SO_RXQ_OVFL", "RcvbufErrors"))]
     pub receive_overflows: u64,
+    /// Datagrams that were dropped because they were for another address. Only a device that shares
+    /// a wildcard's sockets gets any.
+    pub misaddressed: u64,
 }
 
 /// What became of the packets that were sent.

@@ -26,6 +26,15 @@ impl Scoped {
         matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
     }
 
+    /// Whether a socket that is bound to this address takes the packets for `other`. `::` takes
+    /// both families, and a zone of 0 matches any.
+    pub fn covers(self, other: Self) -> bool {
+        if self.address.is_unspecified() {
+            return self.address.is_ipv6() || other.address.is_ipv4();
+        }
+        self.address == other.address && (self.zone == other.zone || other.zone == 0)
+    }
+
     /// The socket address, whose scope ID is the zone.
     pub fn with_port(self, port: u16) -> SocketAddr {
         match self.address {

@@ -3,6 +3,7 @@
 use crate::crc::crc32;
 use crate::packet_io::{GsoBatch, MAX_GSO_BYTES, MAX_GSO_SEGMENTS};
 use crate::packet_io::{PacketIo, SendStats};
+use crate::share::steer;
 use nfsrdma_core::wire::{MAX_PACKET, Route, icrc};
 use std::io;
 use std::time::{Duration, Instant};
@@ -49,7 +50,7 @@ impl SendQueue {
     /// batch, which will be its IPv4 identification.
     pub fn reserve(&mut self, gso: bool) -> Option<(&mut [u8], impl FnMut(&Route, usize) -> u16)> {
         let last_start = self.batches.last().map_or(0, |last| last.start);
-        let used = self.batches.last().map_or(0, GsoBatch::end);
+        let used = self.end();
         let may_continue = last_start < FLUSH_BYTES && gso && self.last_batch_can_grow();
         if self.batches.len() >= FLUSH_BATCHES || used >= FLUSH_BYTES && !may_continue {
             return None;
@@ -77,6 +78,7 @@ impl SendQueue {
     /// recomputes the ICRC if its position in the new batch differs. Returns false if the queue
     /// must be flushed first.
     pub fn push_copy(&mut self, gso: bool, (route, ident): (Route, u16), packet: &[u8]) -> bool {
+        let start = self.end();
         let Some((space, mut commit)) = self.reserve(gso) else { return false };
         let copy = &mut space[..packet.len()];
         copy.copy_from_slice(packet);
@@ -84,7 +86,33 @@ impl SendQueue {
         if position != ident {
             icrc::seal(&crc32, &route.envelope(position), copy);
         }
+        drop(commit);
+        self.separate_recipients(start);
         true
+    }
+
+    /// Where the next packet will start.
+    pub fn end(&self) -> usize {
+        self.batches.last().map_or(0, GsoBatch::end)
+    }
+
+    /// Makes the packets from `start` on a batch of their own, if they have joined one that a shared
+    /// address would steer to another process. The peer's kernel steers a batch by its first packet.
+    pub fn separate_recipients(&mut self, start: usize) {
+        let Some(nth) = self.batches.iter().rposition(|batch| batch.start <= start) else { return };
+        let batch = &mut self.batches[nth];
+        let (first, later) =
+            self.buffer[batch.start..batch.end()].split_at_mut(start - batch.start);
+        if first.is_empty() || later.is_empty() || steer(first) == steer(later) {
+            return;
+        }
+        let segment_size = batch.segment_size.min(later.len());
+        for (ident, packet) in (0..).zip(later.chunks_mut(segment_size)) {
+            icrc::seal(&crc32, &batch.route.envelope(ident), packet);
+        }
+        let separated = GsoBatch { start, len: later.len(), segment_size, ..*batch };
+        batch.len -= separated.len;
+        self.batches.insert(nth + 1, separated);
     }
 
     /// The route and the bytes of each queued batch.

@@ -12,23 +12,29 @@ mod source_ports;
 mod tests;
 
 pub(crate) use options::get_option;
+pub(crate) use receive::Receiver;
+pub(crate) use sender::{Sender, open_udp};
 
 use crate::packet_io::{Deliver, GsoBatch, PacketIo, Received, SendStats};
-use options::{UDP_GRO, UDP_NO_CHECK6_RX, has_gso, set_option};
-use receive::{DropWatch, ReceiveBuffers};
-use sender::Sender;
+use crate::share::Demux;
+use options::has_gso;
+use rustix::event::epoll;
 use std::io;
-use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 pub(crate) struct Socket {
-    /// It receives every packet, and sends those that have none of the other source ports.
-    main: Sender,
+    /// The device's first address, and its UDP port.
+    address: SocketAddr,
+    /// There is at least one. Most devices have one address, and so no more.
+    receivers: Vec<Receiver>,
+    /// With several receivers, it is readable when any is.
+    epoll: Option<OwnedFd>,
     /// Their ports are consecutive.
     source_ports: Vec<Sender>,
     gso: bool,
-    buffers: ReceiveBuffers,
-    drops: DropWatch,
+    /// It is there if the UDP port is shared with other devices.
+    demux: Option<Demux>,
 }
 
 /// What the kernel granted to a [`Socket`].
@@ -37,45 +43,45 @@ pub(crate) struct Granted {
     /// The size of the receive buffer, which includes the kernel's overhead for each packet.
     pub receive_buffer: usize,
     pub first_source_port: u16,
-    /// The descriptor of each source port.
-    pub source_ports: Vec<RawFd>,
+    pub source_ports: u16,
+    /// All its descriptors.
+    pub descriptors: Vec<RawFd>,
 }
 
 impl Socket {
+    /// Takes the UDP port of one address for itself.
     pub fn bind(address: SocketAddr, buffer_size: usize, offload: bool) -> io::Result<Self> {
-        let mut main = Sender::new(address)?;
-        let socket = &main.socket;
-        let is_wildcard = address.ip().is_unspecified().into();
-        if address.is_ipv4() {
-            set_option(socket, libc::IPPROTO_IP, libc::IP_PKTINFO, is_wildcard)?;
-        } else {
-            set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, is_wildcard)?;
-            // RoCE sends no UDP checksum, which IPv6 otherwise demands.
-            set_option(socket, libc::IPPROTO_UDP, UDP_NO_CHECK6_RX, 1)?;
-            for name in [libc::IPV6_RECVTCLASS, libc::IPV6_RECVHOPLIMIT, libc::IPV6_FLOWINFO] {
-                set_option(socket, libc::IPPROTO_IPV6, name, 1).ok();
-            }
-        }
-        // An IPv6 socket needs these for its IPv4 packets. A field that the kernel does not show
-        // keeps its default in the envelope.
-        for name in [libc::IP_RECVTOS, libc::IP_RECVTTL] {
-            set_option(socket, libc::IPPROTO_IP, name, 1).ok();
-        }
-        let gso = offload && has_gso(socket);
-        if offload {
-            // If the kernel lacks GRO, packets arrive one by one.
-            set_option(socket, libc::IPPROTO_UDP, UDP_GRO, 1).ok();
-        }
-        socket.set_recv_buffer_size(buffer_size)?;
-        socket.set_send_buffer_size(buffer_size)?;
-        let drops = DropWatch::new(socket.recv_buffer_size()?);
-        main.bind()?;
-        Ok(Self { main, source_ports: Vec::new(), gso, buffers: ReceiveBuffers::new(), drops })
+        let receiver = Receiver::bind(address, buffer_size, offload)?;
+        Self::new(receiver.sender.address, vec![receiver], None, offload)
     }
 
-    /// Binds further ports to send from, as many as are to be had.
-    pub fn bind_source_ports(&mut self, buffer_size: usize) {
-        self.source_ports = source_ports::bind(self.main.address, buffer_size);
+    pub fn new(
+        address: SocketAddr,
+        receivers: Vec<Receiver>,
+        demux: Option<Demux>,
+        offload: bool,
+    ) -> io::Result<Self> {
+        let sockets = || receivers.iter().map(|receiver| &receiver.sender.socket);
+        let epoll = (receivers.len() > 1).then(|| epoll::create(epoll::CreateFlags::CLOEXEC));
+        let epoll = epoll.transpose()?;
+        if let Some(epoll) = &epoll {
+            for socket in sockets() {
+                epoll::add(epoll, socket, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+            }
+        }
+        let gso = offload && sockets().all(has_gso);
+        Ok(Self { address, receivers, epoll, source_ports: Vec::new(), gso, demux })
+    }
+
+    /// Binds further ports to send from, as many as are to be had. A device that has `others` besides
+    /// its first address needs the same ports on all of them, and so takes those of every address.
+    pub fn bind_source_ports(&mut self, others: &[SocketAddr], buffer_size: usize) {
+        let every: IpAddr = match self.address.is_ipv6() || others.iter().any(SocketAddr::is_ipv6) {
+            true => Ipv6Addr::UNSPECIFIED.into(),
+            false => Ipv4Addr::UNSPECIFIED.into(),
+        };
+        let address = if others.is_empty() { self.address } else { (every, 0).into() };
+        self.source_ports = source_ports::bind(address, buffer_size);
     }
 
     fn first_source_port(&self) -> u16 {
@@ -83,17 +89,20 @@ impl Socket {
     }
 
     pub fn granted(&self) -> Granted {
+        let senders = self.receivers.iter().map(|own| &own.sender).chain(&self.source_ports);
+        let sockets = senders.map(|sender| sender.socket.as_raw_fd());
         Granted {
-            receive_buffer: self.drops.buffer_size,
+            receive_buffer: self.receivers[0].buffer_size(),
             first_source_port: self.first_source_port(),
-            source_ports: self.source_ports.iter().map(|port| port.socket.as_raw_fd()).collect(),
+            source_ports: self.source_ports.len() as u16,
+            descriptors: sockets.chain(self.epoll.iter().map(AsRawFd::as_raw_fd)).collect(),
         }
     }
 }
 
 impl PacketIo for Socket {
     fn address(&self) -> SocketAddr {
-        self.main.address
+        self.address
     }
 
     fn supports_gso(&self) -> bool {
@@ -111,14 +120,22 @@ impl PacketIo for Socket {
     }
 
     fn receive(&mut self, budget: usize, deliver: &mut Deliver<'_>) -> io::Result<Received> {
-        let more = self.receive_batches(budget, deliver)?;
-        Ok(Received { more, dropped: self.drops.new_drops(&self.main.socket) })
+        let mut received = Received::default();
+        for (nth, receiver) in self.receivers.iter_mut().enumerate() {
+            received.more |= match &mut self.demux {
+                Some(demux) => demux.receive(nth, receiver, budget, deliver)?,
+                None => receiver.receive(budget, deliver)?,
+            };
+            received.dropped = received.dropped.saturating_add(receiver.new_drops());
+        }
+        received.misaddressed = self.demux.as_mut().map_or(0, Demux::take_misaddressed);
+        Ok(received)
     }
 }
 
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.main.socket.as_fd()
+        self.epoll.as_ref().map_or_else(|| self.receivers[0].sender.socket.as_fd(), AsFd::as_fd)
     }
 }
 

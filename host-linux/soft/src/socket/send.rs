@@ -3,7 +3,8 @@
 use super::icmp::{discard_errors, may_be_icmp};
 use super::options::has_queued_packets;
 use super::sender::Sender;
-use super::{Socket, bypass};
+use super::{Receiver, Socket, bypass};
+use crate::Scoped;
 use crate::crc::crc32;
 use crate::packet_io::{GsoBatch, SendStats};
 use nfsrdma_core::wire::{MAX_PACKET, Route, icrc};
@@ -56,13 +57,18 @@ impl Socket {
 
     fn sender(&mut self, route: &Route) -> &mut Sender {
         let nth = route.envelope(0).source_port.wrapping_sub(self.first_source_port());
-        self.source_ports.get_mut(usize::from(nth)).unwrap_or(&mut self.main)
+        self.source_ports.get_mut(usize::from(nth)).unwrap_or_else(|| {
+            let local = Scoped::new(route.local, route.zone);
+            let has_it = |own: &Receiver| Scoped::from(own.sender.address).covers(local);
+            let nth = self.receivers.iter().position(has_it).unwrap_or(0);
+            &mut self.receivers[nth].sender
+        })
     }
 
     /// As [`Sender::send`], on the socket of the batches' source port.
     fn send_some(&mut self, buffer: &[u8], batches: &[GsoBatch]) -> io::Result<usize> {
         let route = &batches[0].route;
-        let main_port = self.main.address.port();
+        let main_port = self.address.port();
         let sender = self.sender(route);
         // A stalled socket is not used until it is empty. If it were refilled whenever a little
         // drained, it would pass for a slow link, and every peer would keep waiting for it.
@@ -81,7 +87,7 @@ impl Socket {
                 result = sender.send(buffer, batches);
             }
         }
-        // Only the main socket is polled. A short count from `sendmmsg` hides an error too.
+        // Only the receivers are polled. A short count from `sendmmsg` hides an error too.
         if sender.address.port() == main_port {
             discard_errors(&sender.socket);
         }

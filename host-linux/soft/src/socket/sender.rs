@@ -30,7 +30,7 @@ struct DefaultSegment {
 /// A socket that is never connected: only then does Linux give a datagram with Don't Fragment the
 /// IPv4 identification 0, and its segments 0, 1, 2 and so on, as the ICRC needs
 /// (`ip_select_ident_segs` in include/net/ip.h).
-pub(super) struct Sender {
+pub(crate) struct Sender {
     pub socket: socket2::Socket,
     pub address: SocketAddr,
     /// The zone for a route that has none. With 0, a socket that is bound to a link uses that link.
@@ -52,16 +52,38 @@ struct HeaderOptions {
     hop_limit: u8,
 }
 
+/// Opens a non-blocking UDP socket for `address`. An IPv6 one takes both families.
+pub(crate) fn open_udp(address: SocketAddr) -> io::Result<socket2::Socket> {
+    let kind = Type::DGRAM.nonblocking();
+    let socket = socket2::Socket::new(Domain::for_address(address), kind, Some(Protocol::UDP))?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    Ok(socket)
+}
+
 impl Sender {
     /// Opens a socket for `address`, but does not bind it yet.
     pub fn new(address: SocketAddr) -> io::Result<Self> {
-        let kind = Type::DGRAM.nonblocking();
-        let socket = socket2::Socket::new(Domain::for_address(address), kind, Some(Protocol::UDP))?;
+        Self::on(open_udp(address)?, address)
+    }
+
+    /// Takes over a socket that is bound to `address`, and that an earlier device may have used.
+    pub fn adopt(socket: socket2::Socket, address: SocketAddr) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        set_option(&socket, libc::IPPROTO_UDP, UDP_SEGMENT, 0).ok();
+        set_option(&socket, libc::IPPROTO_IP, libc::IP_TOS, 0)?;
+        if address.is_ipv6() {
+            set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_TCLASS, 0)?;
+        }
+        Self::on(socket, address)
+    }
+
+    fn on(socket: socket2::Socket, address: SocketAddr) -> io::Result<Self> {
         set_option(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)?;
         // The device works without the options whose errors are ignored, as in a sandbox it must.
         set_option(&socket, libc::IPPROTO_IP, libc::IP_RECVERR, 1).ok();
         if address.is_ipv6() {
-            socket.set_only_v6(false)?;
             let set = |name, value| set_option(&socket, libc::IPPROTO_IPV6, name, value);
             set(libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO)?;
             set(libc::IPV6_RECVERR, 1).ok();
@@ -92,12 +114,7 @@ impl Sender {
     pub fn can_join(a: &Route, b: &Route) -> bool {
         let fields = |route: &Route| {
             let envelope = route.envelope(0);
-            (
-                envelope.source_port,
-                envelope.traffic_class,
-                envelope.hop_limit,
-                route.local.is_ipv4(),
-            )
+            (envelope.source_port, envelope.traffic_class, envelope.hop_limit, route.local)
         };
         fields(a) == fields(b)
     }
@@ -253,8 +270,8 @@ mod tests {
 
     #[test]
     fn a_batch_is_segmented_at_its_own_size_whatever_the_sockets_default() {
-        let (socket, peer, route) = sockets();
-        let mut socket = socket.main;
+        let (mut socket, peer, route) = sockets();
+        let socket = &mut socket.receivers[0].sender;
         let buffer = [7; 300];
         let mut send = |count, len, segment_size| {
             let batches = vec![GsoBatch { route, start: 0, len, segment_size }; count];

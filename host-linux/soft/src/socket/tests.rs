@@ -1,5 +1,6 @@
 //! The sockets on loopback, without a core.
 
+use super::options::set_option;
 use super::*;
 use nfsrdma_core::wire::{Envelope, Route, icrc};
 use std::net::{IpAddr, UdpSocket};
@@ -83,11 +84,11 @@ fn a_bypass_sends_from_the_same_address_and_port_and_takes_no_packet_away() {
         let mut socket = bind(bound);
         let mut route = Route::new(address, address);
         route.remote_port = socket.address().port();
-        let mut bypass = bypass::open(&socket.main, address).unwrap();
+        let mut bypass = bypass::open(&socket.receivers[0].sender, address).unwrap();
         assert_eq!(bypass.send(&[0; 100], &[packet(route)]).unwrap(), 1);
         let arrived = receive(&mut socket, 1)[0];
         assert_eq!((arrived.source, arrived.source_port), (address, route.remote_port), "{bound}");
-        assert!(!socket.main.socket.reuse_port().unwrap());
+        assert!(!socket.receivers[0].sender.socket.reuse_port().unwrap());
     }
 }
 
@@ -115,7 +116,7 @@ fn an_icmp_error_neither_fails_another_peers_packet_nor_keeps_the_socket_readabl
 fn source_ports_are_consecutive_differ_between_devices_and_keep_nothing_that_is_sent_to_them() {
     let sockets = [(); 2].map(|()| {
         let mut socket = bind("127.0.0.1:0");
-        socket.bind_source_ports(1 << 20);
+        socket.bind_source_ports(&[], 1 << 20);
         socket
     });
     let stranger = UdpSocket::bind("127.0.0.1:0").unwrap();
@@ -135,7 +136,7 @@ fn source_ports_are_consecutive_differ_between_devices_and_keep_nothing_that_is_
 fn packets_go_singly_with_a_right_icrc_when_the_kernel_refuses_gso() {
     let (mut socket, peer, route) = sockets();
     // The kernel refuses GSO on a socket that sends no UDP checksums.
-    set_option(&socket.main.socket, libc::SOL_SOCKET, libc::SO_NO_CHECK, 1).unwrap();
+    set_option(&socket.receivers[0].sender.socket, libc::SOL_SOCKET, libc::SO_NO_CHECK, 1).unwrap();
     let stats = send(&mut socket, &[GsoBatch { len: 240, ..packet(route) }]);
     assert!(!socket.gso);
     assert_eq!((stats.counters.sends, stats.counters.refused), (3, 0));

@@ -19,9 +19,10 @@ fn pair(mtu: Mtu, change: impl FnOnce(&mut Options)) -> (Pair, SharedWire) {
         let granted = Granted {
             receive_buffer: usize::MAX,
             first_source_port: 50_000,
-            source_ports: vec![-1; 8],
+            source_ports: 8,
+            descriptors: Vec::new(),
         };
-        Host::new(SoftDevice::on(Box::new(io), granted, options).unwrap())
+        Host::new(SoftDevice::on(Box::new(io), granted, None, options).unwrap())
     };
     (Pair::connect(host(a, &changed), host(b, &plain), mtu), wire)
 }

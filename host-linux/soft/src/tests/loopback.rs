@@ -117,7 +117,7 @@ fn only_the_cm_sends_from_the_devices_own_port_unless_spreading_is_off() {
         let path = std::env::temp_dir().join(format!("nfsrdma-ports-{}.pcap", std::process::id()));
         let a = host(|options| options.spread_source_ports = spread);
         let own_port = a.soft.address().port();
-        assert_eq!(a.soft.descriptors().count(), if spread { 9 } else { 1 });
+        assert_eq!(a.soft.descriptors.len(), if spread { 9 } else { 1 });
         let mut pair = connected(a, host(|options| options.pcap = Some(path.clone())));
         pair.write_and_read_back(5000);
         let mut reader = PcapReader::new(std::fs::File::open(&path).unwrap()).unwrap();

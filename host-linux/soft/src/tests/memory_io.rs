@@ -87,7 +87,7 @@ impl PacketIo for MemoryIo {
             deliver(&envelope, &packets, segment_size);
             delivered += packets.len();
         }
-        Ok(Received { more: !wire.in_flight.is_empty(), dropped: 0 })
+        Ok(Received { more: !wire.in_flight.is_empty(), ..Received::default() })
     }
 }
 
