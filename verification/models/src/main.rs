@@ -8,6 +8,7 @@ mod explore;
 mod listener;
 mod rc;
 mod rpc;
+mod sharing;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,7 @@ fn main() -> ExitCode {
     cm::check(&mut run);
     rpc::check(&mut run);
     listener::check(&mut run);
+    sharing::check(&mut run);
     println!("models: {} passed, {} failed", run.passed, run.failed);
     if run.failed == 0 && run.passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
