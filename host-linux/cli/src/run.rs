@@ -13,6 +13,8 @@ use std::time::Duration;
 const LIBRARY: &str = "libnfsrdma_preload.so";
 /// The library reads these variables. They are private: only the flags are a stable interface.
 const PREFIX: &str = "NFSRDMA_RUN_";
+/// Each costs the program a thread, and a system call for every poll.
+const MAX_ADDRESSES: usize = 16;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -25,10 +27,10 @@ enum Profile {
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// The device's address, to reach other machines. A link-local one needs its interface, as in
-    /// fe80::1%eth0 [default: a free one on loopback]
-    #[arg(long, value_name = "ADDR", value_parser = unicast)]
-    bind: Option<Scoped>,
+    /// An address for the device, to reach other machines, or an interface for all its addresses;
+    /// repeatable. A link-local one needs its interface, as in fe80::1%eth0 [default: loopback]
+    #[arg(long, value_name = "ADDR|INTERFACE", value_parser = unicast)]
+    bind: Vec<Bind>,
     /// Send and receive packets one at a time, without UDP segmentation offload (GSO and GRO)
     #[arg(long)]
     no_offload: bool,
@@ -61,12 +63,23 @@ pub struct Run {
     command: Vec<OsString>,
 }
 
-fn unicast(text: &str) -> Result<Scoped, String> {
+/// The addresses that one `--bind` names.
+#[derive(Clone)]
+struct Bind(Vec<Scoped>);
+
+fn unicast(text: &str) -> Result<Bind, String> {
+    let text = text.trim();
+    // An interface's name has no colon, and would hardly consist of digits and dots.
+    if !text.contains(':') && text.contains(|c: char| c != '.' && !c.is_ascii_digit()) {
+        let addresses = nfsrdma_soft::addresses_of(text).map_err(|error| error.to_string())?;
+        let why = "it is neither an IP address nor an interface that has one: see `ip address`";
+        return (!addresses.is_empty()).then_some(Bind(addresses)).ok_or(why.into());
+    }
     let Scoped { address, zone } = text.parse()?;
     let ip = address.to_canonical();
     let one = !ip.is_unspecified() && !ip.is_multicast();
-    one.then(|| Scoped::new(ip, zone))
-        .ok_or("it becomes the device's GID, so it has to be one address".into())
+    one.then(|| Bind(vec![Scoped::new(ip, zone)]))
+        .ok_or("it becomes one of the device's GIDs, so it has to be one address".into())
 }
 
 /// A bare number is refused, as 1 could mean 1% or all.
@@ -124,9 +137,20 @@ impl Run {
     }
 
     fn program(&self) -> Result<std::process::Command, String> {
-        if let Some(bind @ Scoped { address, zone }) = self.bind {
+        let mut addresses = Vec::new();
+        for &bind @ Scoped { address, zone } in self.bind.iter().flat_map(|bind| &bind.0) {
             nfsrdma_soft::link_of_scoped(address, zone).map_err(|error| error.to_string())?;
             nfsrdma_rpc::check_soft_address(bind).map_err(|error| error.to_string())?;
+            let text = format!("{address}%{zone}");
+            if !addresses.contains(&text) {
+                addresses.push(text);
+            }
+        }
+        if addresses.len() > MAX_ADDRESSES {
+            return Err(format!(
+                "--bind names {} addresses, and the limit is {MAX_ADDRESSES}",
+                addresses.len()
+            ));
         }
         let mut preload = library()?.into_os_string();
         if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
@@ -142,8 +166,8 @@ impl Run {
         let text = |value: &dyn ToString| OsString::from(value.to_string());
         let settings = [
             ("VERSION", Some(VERSION.into())),
-            ("ADDR", self.bind.map(|bind| text(&bind.address))),
-            ("ZONE", self.bind.map(|bind| text(&bind.zone))),
+            ("COMMAND", std::env::current_exe().ok().map(PathBuf::into_os_string)),
+            ("ADDR", (!addresses.is_empty()).then(|| addresses.join(",").into())),
             ("NO_OFFLOAD", Some(text(&self.no_offload))),
             ("LOSS", self.loss.map(|share| text(&share))),
             ("DUPLICATE", self.duplicate.map(|share| text(&share))),

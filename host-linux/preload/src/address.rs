@@ -1,31 +1,52 @@
-//! The device's address, and the routes from it.
+//! The device's addresses, and the routes from them.
 //!
-//! Without `--bind` a process takes the first of 127.0.0.1 to 127.0.0.254 whose port 4791 is free,
-//! and the last byte is its LID.
+//! Without `--bind` the device is at 127.0.0.1, which all of a user's processes share. If something
+//! that does not share has that address, they take the next one. The last byte is the LID.
 
 use crate::refusal::{Refusal, Result, invalid, require};
 use crate::settings::SETTINGS;
 use nfsrdma_abi::{ibv_ah_attr, ibv_gid};
 use nfsrdma_core::Mtu;
 use nfsrdma_core::wire::{Route, UDP_PORT};
-use nfsrdma_soft::{Error, Options, Scoped, SoftDevice};
+use nfsrdma_soft::{Error, Options, Scoped, SoftDevice, link_of_scoped, path_to_scoped};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
 /// The port that programs on loopback use if something has port 4791 of every address, as the
 /// kernel's Soft-RoCE does.
 const SPARE_PORT: u16 = 4792;
-/// Entries 0 and 1 are both the address, as scripts written for Soft-RoCE ask for entry 1.
-pub const GIDS: u32 = 2;
-pub const GID_TABLE: u32 = 4;
+/// No device takes this address by itself, so its port is in use only if every address's is.
+const UNUSED_LOOPBACK: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 255);
+/// The length of the GID table of a device with few addresses.
+const MIN_GID_TABLE: u32 = 4;
 /// A flow label has 20 bits. Verbs does not refuse a value with more.
 pub const FLOW_LABEL_MASK: u32 = 0xF_FFFF;
 
+/// One of the device's addresses.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Own {
+    pub ip: IpAddr,
+    pub interface: u32,
+}
+
+impl Own {
+    pub fn scoped(self) -> Scoped {
+        Scoped::new(self.ip, self.interface)
+    }
+
+    /// Whether a packet from this address can get to `remote`.
+    fn reaches(self, remote: Scoped) -> bool {
+        self.ip.is_ipv4() == remote.address.is_ipv4()
+            && (remote.address.is_loopback() || !self.ip.is_loopback())
+            && (remote.zone == 0 || remote.zone == self.interface)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Address {
-    pub ip: IpAddr,
-    port: u16,
+    /// There is at least one. They are never freed, as the device is not.
+    pub all: &'static [Own],
+    pub port: u16,
     pub mtu: Mtu,
-    pub interface: u32,
 }
 
 pub fn loopbacks() -> impl Iterator<Item = IpAddr> {
@@ -36,81 +57,124 @@ pub fn gid(ip: IpAddr) -> ibv_gid {
     ibv_gid { raw: nfsrdma_core::wire::gid(ip) }
 }
 
-/// Opens the device at the `--bind` address, or at the first free loopback address.
+fn not_opened(error: Error) -> Refusal {
+    let errno = if is_taken(&error) { libc::EADDRINUSE } else { libc::ENODEV };
+    Refusal::Setup(errno, error.to_string())
+}
+
+fn is_taken(error: &Error) -> bool {
+    matches!(error, Error::PortTaken(_) | Error::NotShared(..))
+}
+
+/// Opens the device at the `--bind` addresses, or on loopback.
 pub fn open(mut options: Options) -> Result<(SoftDevice, Address)> {
-    let candidates: Vec<_> = match SETTINGS.address {
-        Some(bound) => vec![(bound.address, UDP_PORT)],
-        None => [UDP_PORT, SPARE_PORT]
-            .map(|port| loopbacks().map(move |ip| (ip, port)))
-            .into_iter()
-            .flatten()
-            .collect(),
+    let Some((first, others)) = SETTINGS.addresses.split_first() else {
+        return open_on_loopback(options);
     };
-    let setup = |errno, error: Error| Refusal::Setup(errno, error.to_string());
-    options.zone = SETTINGS.address.map_or(0, |bound| bound.zone);
-    let link =
-        nfsrdma_soft::link_of_scoped(candidates[0].0, options.zone).map_err(
-            |error| match SETTINGS.address {
-                Some(_) => setup(libc::ENODEV, error),
-                None => {
-                    let why = format!("loopback is unusable, so try `ip link set lo up` ({error})");
-                    Refusal::Setup(libc::ENODEV, why)
-                }
-            },
-        )?;
+    let mut all = Vec::new();
+    for own in &SETTINGS.addresses {
+        let link = link_of_scoped(own.address, own.zone).map_err(not_opened)?;
+        options.mtu = options.mtu.min(link.mtu);
+        all.push(Own { ip: own.address, interface: link.index });
+    }
+    options.address = first.address;
+    options.zone = first.zone;
+    options.more_addresses = others.into();
+    let device = SoftDevice::open(&options).map_err(not_opened)?;
+    Ok((device, Address { all: all.leak(), port: UDP_PORT, mtu: options.mtu }))
+}
+
+fn open_on_loopback(mut options: Options) -> Result<(SoftDevice, Address)> {
+    let link = link_of_scoped(Ipv4Addr::LOCALHOST.into(), 0).map_err(|error| {
+        let why = format!("loopback is unusable, so try `ip link set lo up` ({error})");
+        Refusal::Setup(libc::ENODEV, why)
+    })?;
     options.mtu = link.mtu;
-    for &(ip, port) in &candidates {
-        options.address = ip;
-        options.udp_port = port;
-        match SoftDevice::open(&options) {
-            Ok(device) => {
-                return Ok((device, Address { ip, port, mtu: link.mtu, interface: link.index }));
+    for port in [UDP_PORT, SPARE_PORT] {
+        for ip in loopbacks() {
+            options.address = ip;
+            options.udp_port = port;
+            match SoftDevice::open(&options) {
+                Ok(device) => {
+                    let all = vec![Own { ip, interface: link.index }].leak();
+                    return Ok((device, Address { all, port, mtu: link.mtu }));
+                }
+                Err(error) if !is_taken(&error) => return Err(not_opened(error)),
+                Err(_) if UdpSocket::bind((UNUSED_LOOPBACK, port)).is_err() => break,
+                Err(_) => {}
             }
-            Err(Error::PortTaken(_)) => {}
-            Err(error) => return Err(setup(libc::ENODEV, error)),
         }
     }
-    let first = Scoped::new(candidates[0].0, options.zone).with_port(UDP_PORT);
-    Err(setup(libc::EADDRINUSE, Error::PortTaken(first)))
+    Err(not_opened(Error::PortTaken((Ipv4Addr::LOCALHOST, UDP_PORT).into())))
 }
 
 impl Address {
+    pub fn first(&self) -> Own {
+        self.all[0]
+    }
+
+    /// Whether it has one address, on loopback. It then stands for every address of the machine.
+    pub fn is_on_loopback(&self) -> bool {
+        matches!(self.all, [only] if only.ip.is_loopback())
+    }
+
     /// Programs that are given no GID index exchange LIDs, so on loopback those work too.
     pub fn lid(&self) -> u16 {
-        (1..).zip(loopbacks()).find(|(_, ip)| *ip == self.ip).map_or(0, |(lid, _)| lid)
+        (1..).zip(loopbacks()).find(|(_, ip)| *ip == self.first().ip).map_or(0, |(lid, _)| lid)
     }
 
-    pub fn scoped(&self) -> Scoped {
-        self.on_link(self.ip)
+    /// Entries 0 and 1 are both the first address, as scripts written for Soft-RoCE ask for entry 1.
+    pub fn gid_at(&self, index: u32) -> Option<Own> {
+        self.all.get(index.saturating_sub(1) as usize).copied()
     }
 
-    /// `ip`, with the device's interface as its zone if it is link-local.
-    pub fn on_link(&self, ip: IpAddr) -> Scoped {
-        Scoped::new(ip, self.interface)
+    pub fn gid_index(&self, ip: IpAddr) -> u8 {
+        let position = self.all.iter().position(|own| own.ip == ip).filter(|nth| *nth > 0);
+        position.map_or(0, |nth| nth as u8 + 1)
     }
 
-    /// Whether `wanted` stands for this device. On loopback, any address of the machine does.
+    pub fn gid_table_len(&self) -> u32 {
+        MIN_GID_TABLE.max(self.all.len() as u32 + 1)
+    }
+
+    pub fn has(&self, wanted: Scoped) -> bool {
+        self.all.iter().any(|own| own.scoped() == wanted)
+    }
+
+    /// Whether `wanted` stands for this device.
     pub fn answers_to(&self, wanted: Scoped) -> bool {
         let ip = wanted.address;
         let is_local = || !ip.is_multicast() && UdpSocket::bind(wanted.with_port(0)).is_ok();
-        wanted == self.scoped() || self.ip.is_loopback() && (ip.is_loopback() || is_local())
+        self.has(wanted) || self.is_on_loopback() && (ip.is_loopback() || is_local())
     }
 
-    /// The route to another program's device, or to this one. As on a card, a link-local GID is on
-    /// the device's own link.
-    pub fn route(&self, remote: IpAddr) -> Result<Route> {
-        if self.ip.is_loopback() && !remote.is_loopback() || self.ip.is_ipv4() != remote.is_ipv4() {
+    /// The route to `remote`, from `local` if that is an address of the device. Otherwise it is from
+    /// the one that the kernel would choose, or else the first that can reach `remote`.
+    pub fn route(&self, local: Option<Scoped>, remote: Scoped) -> Result<Route> {
+        let named = self.all.iter().find(|own| Some(own.scoped()) == local);
+        let mut able = self.all.iter().filter(|own| own.reaches(remote));
+        let routed = || {
+            let source = path_to_scoped(remote.address, None, remote.zone).ok()?.local;
+            self.all.iter().find(|own| own.ip == source && own.reaches(remote))
+        };
+        let own = match named {
+            Some(named) => Some(named).filter(|own| own.reaches(remote)),
+            None => (self.all.len() > 1).then(routed).flatten().or_else(|| able.next()),
+        };
+        let own = own.ok_or_else(|| {
             let why = format!(
                 "the device is at {}, which cannot reach {remote}: start the program with \
-                 `nfsrdma run --bind ADDR`, and the address that `ip route get {remote}` shows as src",
-                self.scoped()
+                 `nfsrdma run --bind ADDR`, and the address that `ip route get {}` shows as src",
+                named.unwrap_or(&self.all[0]).scoped(),
+                remote.address
             );
-            return Err(Refusal::Setup(libc::ENETUNREACH, why));
-        }
-        let mut route = Route::new(self.ip, remote);
+            Refusal::Setup(libc::ENETUNREACH, why)
+        })?;
+        let mut route = Route::new(own.ip, remote.address);
         route.remote_port = self.port;
-        if Scoped::needs_zone(self.ip) || Scoped::needs_zone(remote) {
-            route.zone = self.interface;
+        // As on a card, a link-local GID is on the link of the source GID.
+        if Scoped::needs_zone(own.ip) || Scoped::needs_zone(remote.address) {
+            route.zone = own.interface;
         }
         Ok(route)
     }
@@ -121,14 +185,16 @@ impl Address {
         if attr.is_global == 0 {
             let peer = (1..).zip(loopbacks()).find(|(lid, _)| *lid == attr.dlid && self.lid() != 0);
             let why = "ah_attr.is_global is 0, but RoCE needs a GID: give the program index 0";
-            return self.route(peer.ok_or(invalid(why))?.1);
+            let peer = Scoped::new(peer.ok_or(invalid(why))?.1, 0);
+            return self.route(Some(self.first().scoped()), peer);
         }
-        require(u32::from(attr.grh.sgid_index) < GIDS, "ah_attr.grh.sgid_index: no such GID")?;
+        let own = self.gid_at(attr.grh.sgid_index.into());
+        let own = own.ok_or(invalid("ah_attr.grh.sgid_index: no such GID"))?;
         // SAFETY: both members of the union are 16 plain bytes.
         let remote = Ipv6Addr::from(unsafe { attr.grh.dgid.raw }).to_canonical();
         let unicast = !remote.is_unspecified() && !remote.is_multicast();
         require(unicast, "ah_attr.grh.dgid is zero or multicast")?;
-        let mut route = self.route(remote)?;
+        let mut route = self.route(Some(own.scoped()), Scoped::new(remote, 0))?;
         route.traffic_class = attr.grh.traffic_class;
         route.flow_label = attr.grh.flow_label & FLOW_LABEL_MASK;
         // Programs such as ibv_rc_pingpong pass 0 or 1, and still cross routers on Linux, because

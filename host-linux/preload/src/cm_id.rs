@@ -51,6 +51,8 @@ pub struct Id {
     pub local: Option<SocketAddr>,
     pub peer: Option<SocketAddr>,
     pub claim: Option<Claim>,
+    /// `RDMA_OPTION_ID_AFONLY`.
+    pub ipv6_only: bool,
     pub mtu: Mtu,
     pub ack_timeout: Option<Timeout>,
     /// `RDMA_OPTION_ID_TOS`. A request's CM ID starts with its listener's.
@@ -84,7 +86,7 @@ impl Id {
 /// The arguments of `rdma_connect`, kept until the REQ is sent.
 pub struct Request {
     pub qp: Qp,
-    pub source_port: u16,
+    pub local: SocketAddr,
     pub peer: SocketAddr,
     /// Its private data is in `data`.
     pub offer: Offer<'static>,
@@ -109,7 +111,8 @@ pub struct CmIds {
     /// The events that the program has read, each with the CM ID whose destruction waits for it.
     pub unacknowledged: HashMap<usize, (Exported, usize)>,
     pub connections: HashMap<Connection, usize>,
-    pub listeners: HashMap<Listener, usize>,
+    /// The core has one listener for a port, which several CM IDs may have on different addresses.
+    pub listeners: HashMap<Listener, Vec<usize>>,
     pub postponed: Postponed,
     /// The context that every CM ID has, and the protection domain for calls that name none.
     pub defaults: Option<(usize, usize)>,

@@ -10,7 +10,7 @@ use crate::profile::{MAX_KEYS, MAX_LISTENERS, MAX_OBJECTS};
 use crate::queues::{Cq, Qp};
 use crate::refusal::{Refusal, Result, invalid};
 use crate::settings::SETTINGS;
-use nfsrdma_core::{Device, Key, ObjectCounts};
+use nfsrdma_core::{Connection, Device, Key, ObjectCounts};
 use nfsrdma_soft::{Heap, Options, SoftDevice};
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -67,7 +67,10 @@ impl Host {
         options.impairment = SETTINGS.impairment;
         let (pcap, _lock) = SETTINGS.pcap.as_deref().map(claim_capture).unzip();
         options.pcap = pcap;
-        let (device, address) = address::open(options)?;
+        options.share = true;
+        options.watcher = SETTINGS.watcher.clone();
+        let (mut device, address) = address::open(options)?;
+        device.close_on_fork();
         explain(format_args!("{} is at {}", SETTINGS.profile.name, device.address()));
         Ok(Self {
             device,
@@ -75,7 +78,7 @@ impl Host {
             events: EventQueues::default(),
             cm: CmIds::default(),
             explainer: Explainer::default(),
-            announcement: Claim::of_device(address.scoped()),
+            announcement: Claim::of_device(address.first().scoped()),
             objects: BTreeMap::new(),
             serial: 0,
         })
@@ -83,6 +86,18 @@ impl Host {
 
     pub fn core(&mut self) -> &mut Device<Heap> {
         self.device.core_mut()
+    }
+
+    /// Gives a connection up, and sends its DREQ or REJ if one is due.
+    pub fn release(&mut self, connection: Connection) {
+        _ = self.core().release(connection);
+        self.device.update_watcher(connection);
+    }
+
+    /// Forgets a request, so that its client retries.
+    pub fn defer(&mut self, connection: Connection) {
+        _ = self.core().defer(connection);
+        self.device.update_watcher(connection);
     }
 
     /// A new name for an object that the core does not have, such as an address handle.

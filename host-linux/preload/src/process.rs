@@ -73,8 +73,8 @@ extern "C" fn in_parent() {
     HELD.take().map(ManuallyDrop::into_inner);
 }
 
-/// The parent's objects stay allocated, since the child may still point to them. Only the sockets
-/// and the port claims are closed, so that the address and the ports are free when the parent ends.
+/// The parent's objects stay allocated, since the child may still point to them. Only the ports'
+/// names are closed, so that the ports are free when the parent ends. The device closes its own.
 extern "C" fn in_child() {
     DEVICE.store(std::ptr::null_mut(), Ordering::Release);
     if let Some((_, Some(paused))) = HELD.take().map(ManuallyDrop::into_inner)
@@ -82,7 +82,7 @@ extern "C" fn in_child() {
     {
         let names =
             host.cm.descriptors().chain(host.announcement.iter().flat_map(Claim::descriptors));
-        for fd in names.chain(host.device.descriptors()) {
+        for fd in names {
             // SAFETY: the parent's `Host` owns the descriptor. `DEVICE` no longer points to it and
             // its thread does not exist in the child, so it is never used or dropped again.
             unsafe { libc::close(fd) };
@@ -105,6 +105,8 @@ extern "C" fn at_exit() {
     while Instant::now() < limit && progress.try_with(disconnect) != Some(Ok(true)) {
         std::thread::sleep(Duration::from_micros(200));
     }
+    // The watcher repeats the DREQs. It closes its sockets first, so the port is free when we end.
+    _ = progress.try_with(|host| host.device.dismiss_watcher());
 }
 
 /// Destroys an object once its events are acknowledged. The man pages promise that wait, which has

@@ -9,7 +9,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 pub struct Settings {
-    pub address: Option<Scoped>,
+    /// Those of `--bind`. Without it there are none.
+    pub addresses: Vec<Scoped>,
+    /// The `nfsrdma` command.
+    pub watcher: Option<PathBuf>,
     pub offload: bool,
     pub impairment: Impairment,
     pub pcap: Option<PathBuf>,
@@ -36,10 +39,10 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
     impairment.reorder = read("REORDER", &mut fault).unwrap_or(0.0);
     impairment.delay = Duration::from_nanos(read("DELAY", &mut fault).unwrap_or(0));
     impairment.seed = read("SEED", &mut fault).unwrap_or(0);
-    let address = read::<IpAddr>("ADDR", &mut fault);
-    let zone = read("ZONE", &mut fault).unwrap_or(0);
+    let Addresses(addresses) = read("ADDR", &mut fault).unwrap_or_default();
     Settings {
-        address: address.map(|address| Scoped::new(address.to_canonical(), zone)),
+        addresses,
+        watcher: std::env::var_os("NFSRDMA_RUN_COMMAND").map(PathBuf::from),
         offload: read("NO_OFFLOAD", &mut fault) != Some(true),
         impairment,
         pcap: std::env::var_os("NFSRDMA_RUN_PCAP").map(PathBuf::from),
@@ -49,6 +52,22 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
         fault,
     }
 });
+
+/// As text they have commas between, and each has its zone as an index: `192.0.2.1%0,fe80::1%2`.
+#[derive(Default)]
+struct Addresses(Vec<Scoped>);
+
+impl FromStr for Addresses {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let one = |text: &str| {
+            let (address, zone) = text.split_once('%').unwrap_or((text, "0"));
+            Some(Scoped::new(address.parse::<IpAddr>().ok()?.to_canonical(), zone.parse().ok()?))
+        };
+        text.split(',').map(one).collect::<Option<_>>().map(Self).ok_or(())
+    }
+}
 
 fn read<T: FromStr>(name: &str, fault: &mut Option<String>) -> Option<T> {
     let name = format!("NFSRDMA_RUN_{name}");

@@ -3,14 +3,15 @@
 use super::events::complete;
 use super::resolve;
 use crate::cm_id::{Id, Stage};
-use crate::connections::request;
+use crate::connections::{listeners, request};
+use crate::directory;
 use crate::entry::{array, minus_one};
 use crate::process::with;
 use crate::queues::Qp;
 use crate::refusal::{Result, at_most, invalid, require, unsupported};
 use crate::settings::SETTINGS;
 use nfsrdma_abi::*;
-use nfsrdma_core::cm::{Offer, State};
+use nfsrdma_core::cm::{Info, Offer, State};
 use nfsrdma_core::{Connection, Device, RnrTimer};
 use nfsrdma_soft::Heap;
 use std::ffi::c_int;
@@ -73,20 +74,16 @@ pub extern "C" fn rdma_listen(pointer: *mut rdma_cm_id, backlog: c_int) -> c_int
                 resolve::bind(host, pointer, (Ipv4Addr::UNSPECIFIED, 0).into(), true)?;
             }
             let id = host.cm.id(pointer)?;
-            let claim = match (id.stage, &mut id.claim) {
+            let port = match (id.stage, &id.claim) {
                 (Stage::Listening(_), _) => return Ok(()),
-                (Stage::Bound, Some(claim)) => claim,
+                (Stage::Bound, Some(claim)) => claim.port,
                 _ => return Err(invalid("id is an active one")),
             };
             let backlog = u32::try_from(backlog).ok().filter(|asked| (1..BACKLOG).contains(asked));
-            let core = host.device.core_mut();
-            // The core's backlog would count a request until it is answered. The program's counts
-            // it only until its event is read, so `connections::events` applies that one.
-            let listener = core.listen(claim.port, u32::MAX)?;
-            claim.publish(host.address.scoped()).inspect_err(|_| _ = core.unlisten(listener))?;
+            let listener = listeners::add(host, pointer.expose_provenance(), port)?;
+            let id = host.cm.id(pointer)?;
             id.stage = Stage::Listening(listener);
             id.backlog = backlog.unwrap_or(BACKLOG) as usize;
-            host.cm.listeners.insert(listener, pointer.expose_provenance());
             Ok(())
         })
     })
@@ -142,6 +139,7 @@ pub unsafe extern "C" fn rdma_accept(
             let qp = queue_pair(id)?;
             offer.traffic_class = id.tos;
             host.device.core_mut().accept(connection, qp.own.handle, &offer)?;
+            host.device.update_watcher(connection);
             qp.set_visible_state(nfsrdma_core::qp::State::Rts);
             Ok(())
         })?;
@@ -159,8 +157,8 @@ pub unsafe extern "C" fn rdma_reject(pointer: *mut rdma_cm_id, data: *const u8, 
             let connection = pending_request(host.device.core(), id)?;
             host.device.core_mut().reject(connection, data)?;
             // No event follows rdma_reject. The core still repeats the REJ if the REQ is repeated.
-            host.device.core_mut().release(connection)?;
             id.stage = Stage::Rejected;
+            host.release(connection);
             host.cm.connections.remove(&connection);
             Ok(())
         })
@@ -194,10 +192,18 @@ pub extern "C" fn rdma_disconnect(pointer: *mut rdma_cm_id) -> c_int {
                 Stage::Rejected => return Ok(false),
                 _ => return not_connected,
             };
-            match host.core().connection_info(connection)?.state {
+            let Info { state, target, .. } = host.device.core().connection_info(connection)?;
+            match state {
                 State::Connecting | State::Requested => not_connected,
                 State::Closed => Ok(host.events.unread_about(channel, pointer.addr()) > 0),
-                _ => Ok(host.core().disconnect(connection).map(|()| true)?),
+                _ => {
+                    host.core().disconnect(connection)?;
+                    // If the peer has died, any process that shares its address sends the DREP.
+                    if directory::is_vacant(&host.address, &target.route) {
+                        host.core().skip_drep(connection)?;
+                    }
+                    Ok(true)
+                }
             }
         })?;
         if event_due { complete("rdma_disconnect", pointer) } else { Ok(()) }

@@ -23,7 +23,7 @@ pub fn next_event(call: &str, channel: usize) -> std::result::Result<*mut rdma_c
             host.events.acknowledge(queued.about, 1);
             // The process is short of descriptors, and may have some when the peer retries.
             if let Stage::Attached(connection) = host.cm.id(raw.id)?.stage {
-                _ = host.core().defer(connection);
+                host.defer(connection);
             }
             events::destroy_id(host, raw.id.addr());
             return Err(refusal);
@@ -38,9 +38,9 @@ pub fn next_event(call: &str, channel: usize) -> std::result::Result<*mut rdma_c
 fn bind_to_device(host: &mut Host, id: *mut rdma_cm_id) -> Result<()> {
     let (verbs, _) = defaults(host)?;
     let id = host.cm.id(id)?;
-    set_visible_addresses(id, Some((verbs, host.address.ip)));
     if let Stage::Attached(connection) = id.stage {
         let requested = host.device.core().connection_info(connection)?.target.route;
+        set_visible_addresses(id, Some((verbs, requested.local)));
         set_visible_path(id, Some(requested));
     }
     Ok(())

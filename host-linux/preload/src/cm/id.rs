@@ -136,7 +136,10 @@ pub unsafe extern "C" fn rdma_set_option(
                 (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT | RDMA_OPTION_ID_TOS, _) => {
                     require(false, "optlen is not 1")?
                 }
-                (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR | RDMA_OPTION_ID_AFONLY, _) => {}
+                (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, _) => {
+                    id.ipv6_only = value.iter().any(|byte| *byte != 0)
+                }
+                (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, _) => {}
                 _ => return Err(Refusal::Plain(libc::EOPNOTSUPP, "optname is not offered")),
             }
             Ok(())

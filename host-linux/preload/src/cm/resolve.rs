@@ -2,7 +2,7 @@
 
 use super::context::defaults;
 use super::events::complete;
-use crate::address::canonical;
+use crate::address::{Address, canonical};
 use crate::cm_id::{Id, Stage, set_visible_addresses, set_visible_path};
 use crate::connections::events::raise;
 use crate::directory::{self, Claim, route};
@@ -11,9 +11,11 @@ use crate::explain::log;
 use crate::host::Host;
 use crate::process::with;
 use crate::refusal::{Refusal, Result, require};
+use crate::settings::SETTINGS;
 use libc::{sockaddr, sockaddr_in, sockaddr_in6};
 use nfsrdma_abi::*;
-use nfsrdma_soft::Scoped;
+use nfsrdma_core::wire::Route;
+use nfsrdma_soft::{Scoped, path_to_scoped};
 use std::ffi::c_int;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -42,12 +44,12 @@ unsafe fn read(address: *const sockaddr) -> Result<Option<SocketAddr>> {
     Ok(Some(Scoped::new(ip, zone).with_port(u16::from_be(port))))
 }
 
-/// A claim on the port takes descriptors, so `claim` is set only if the program may listen on it.
+/// With `may_listen` the claim on the port takes a descriptor.
 pub fn bind(
     host: &mut Host,
     id: *mut rdma_cm_id,
     mut local: SocketAddr,
-    claim: bool,
+    may_listen: bool,
 ) -> Result<()> {
     let own = host.address;
     let wanted @ Scoped { address: ip, zone } = canonical(local);
@@ -59,17 +61,25 @@ pub fn bind(
             let why = "addr is not the device's, or is on another link: see `nfsrdma run --bind`";
             return Err(Refusal::Plain(libc::EADDRNOTAVAIL, why));
         }
-        let why =
-            format!("the device is at {}, not at {ip}: see `nfsrdma run --bind`", own.scoped());
+        let why = format!(
+            "the device is at {}, not at {ip}: see `nfsrdma run --bind`",
+            own.first().scoped()
+        );
         return Err(Refusal::Setup(libc::EADDRNOTAVAIL, why));
     }
     let device = (!ip.is_unspecified()).then(|| defaults(host)).transpose()?;
     let id = host.cm.id(id)?;
-    id.claim = claim.then(|| Claim::new(local.port())).transpose()?;
-    local.set_port(id.claim.as_ref().map_or_else(directory::ephemeral_port, |claim| claim.port));
+    let scopes = directory::scopes(&own, wanted, id.ipv6_only);
+    let claim = match may_listen {
+        true => Claim::new(&host.device, &scopes, local.port())?,
+        false => Claim::of_client(&host.device, &scopes),
+    };
+    local.set_port(claim.port);
+    id.claim = Some(claim);
     id.local = Some(local);
     id.stage = Stage::Bound;
-    set_visible_addresses(id, device.map(|(verbs, _)| (verbs, own.ip)));
+    let gid = if own.has(wanted) { ip } else { own.first().ip };
+    set_visible_addresses(id, device.map(|(verbs, _)| (verbs, gid)));
     Ok(())
 }
 
@@ -82,6 +92,17 @@ pub unsafe extern "C" fn rdma_bind_addr(id: *mut rdma_cm_id, address: *const soc
     })
 }
 
+/// The local address of a CM ID that has named none. Without `--bind`, it is the one from which the
+/// kernel would reach `peer`, as with a card.
+fn source(own: &Address, route: &Route, peer: SocketAddr) -> Scoped {
+    let Scoped { address, zone } = canonical(peer);
+    let stands_for_all = own.is_on_loopback() && SETTINGS.addresses.is_empty();
+    match stands_for_all.then(|| path_to_scoped(address, None, zone)) {
+        Some(Ok(path)) => Scoped::new(path.local, zone),
+        _ => Scoped::new(route.local, route.zone),
+    }
+}
+
 fn resolve(
     host: &mut Host,
     pointer: *mut rdma_cm_id,
@@ -89,31 +110,34 @@ fn resolve(
     peer: SocketAddr,
 ) -> Result<()> {
     let own = host.address;
+    let given = host.cm.id(pointer)?.local.or(local);
+    let route = route(&host.device, &own, given.map(canonical), peer);
+    let source = route.as_ref().map_or(own.first().scoped(), |route| source(&own, route, peer));
     if host.cm.id(pointer)?.stage == Stage::Idle {
-        let local = local.unwrap_or(own.scoped().with_port(0));
+        let local = local.unwrap_or(source.with_port(0));
         bind(host, pointer, local, local.port() != 0)?;
     }
     let (verbs, _) = defaults(host)?;
     let id = host.cm.id(pointer)?;
     require(id.stage == Stage::Bound, "id is resolved already, or listens")?;
-    let path = route(&own, peer).and_then(|route| {
-        let path = nfsrdma_soft::path_to_scoped(route.remote, Some(route.local), route.zone);
-        path.map_err(|error| Refusal::Setup(libc::ENETUNREACH, error.to_string()))
+    let path = route.and_then(|route| {
+        let path = path_to_scoped(route.remote, Some(route.local), route.zone);
+        Ok((route, path.map_err(|error| Refusal::Setup(libc::ENETUNREACH, error.to_string()))?))
     });
     match path {
-        Ok(path) => {
+        Ok((route, path)) => {
             id.local
                 .iter_mut()
                 .filter(|local| local.ip().is_unspecified())
-                .for_each(|local| *local = own.scoped().with_port(local.port()));
+                .for_each(|local| *local = source.with_port(local.port()));
             // A link-local peer that was given without a zone is on the device's link.
             id.peer = Some(match Scoped::from(peer).zone {
-                0 => own.on_link(peer.ip()).with_port(peer.port()),
+                0 => Scoped::new(peer.ip(), route.zone).with_port(peer.port()),
                 _ => peer,
             });
             id.mtu = path.mtu.min(own.mtu);
             id.stage = Stage::AddressResolved;
-            set_visible_addresses(id, Some((verbs, own.ip)));
+            set_visible_addresses(id, Some((verbs, route.local)));
             raise(host, pointer, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
         }
         Err(refusal) => {

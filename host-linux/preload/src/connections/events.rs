@@ -1,6 +1,7 @@
 //! Translating the core's connection events into librdmacm's, and queueing them.
 
 use super::ids::{close_channel, create};
+use super::listeners;
 use crate::cm_id::Stage;
 use crate::event_queue::QueuedEvent;
 use crate::explain::explain;
@@ -10,6 +11,7 @@ use crate::refusal::{Refusal, Result, invalid};
 use nfsrdma_abi::*;
 use nfsrdma_core::Connection;
 use nfsrdma_core::cm::{ConnectionEvent, End, Info, MAX_ACCEPT_DATA};
+use nfsrdma_soft::Scoped;
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::ptr::with_exposed_provenance_mut;
@@ -88,10 +90,10 @@ fn on_request(host: &mut Host, connection: Connection, listen_id: usize) -> Resu
     let mut event =
         Event::new(listen_id, RDMA_CM_EVENT_CONNECT_REQUEST, 0).with_peer_parameters(&info);
 
-    let own = host.address;
+    let (peer, own) = listeners::addresses(host, &info);
     let id = create(host, channel, context)?;
-    id.local = bound.or(Some(own.on_link(target.route.local).with_port(target.port)));
-    id.peer = Some(own.on_link(target.route.remote).with_port(target.source_port));
+    id.local = bound.or(Some(own.with_port(target.port)));
+    id.peer = Some(peer.with_port(target.source_port));
     id.tos = tos;
     id.stage = Stage::Attached(connection);
     id.mtu = target.mtu;
@@ -104,15 +106,20 @@ fn on_request(host: &mut Host, connection: Connection, listen_id: usize) -> Resu
 
 /// The events and statuses follow `cma_ib_handler` in Linux's rdma_cm.
 pub fn on_event(host: &mut Host, connection: Connection, happened: ConnectionEvent) {
+    host.device.update_watcher(connection);
     if let ConnectionEvent::Requested(listener) = happened {
-        match host.cm.listeners.get(&listener).copied() {
+        let info = host.device.core().connection_info(connection).ok();
+        match info.and_then(|info| listeners::find(host, listener, &info)) {
             Some(listen_id) => {
                 if let Err(refusal) = on_request(host, connection, listen_id) {
                     explain(format_args!("a connection request waits for its retry: {refusal}"));
-                    _ = host.core().defer(connection);
+                    host.defer(connection);
                 }
             }
-            None => _ = host.core().release(connection),
+            None => {
+                _ = host.core().reject_as_no_listener(connection);
+                host.release(connection);
+            }
         }
         return;
     }
@@ -126,7 +133,7 @@ pub fn on_event(host: &mut Host, connection: Connection, happened: ConnectionEve
         }
         ConnectionEvent::Closed(_) if info.disconnected => event(RDMA_CM_EVENT_DISCONNECTED, 0),
         ConnectionEvent::Closed(end) => {
-            let peer = host.address.on_link(info.target.route.remote);
+            let peer = Scoped::new(info.target.route.remote, info.target.route.zone);
             match info.obstacle {
                 Some(obstacle) => explain(format_args!("no connection with {peer}: {obstacle}")),
                 None => explain(format_args!("no connection with {peer}: {end}")),
@@ -165,13 +172,10 @@ pub fn destroy_id(host: &mut Host, address: usize) {
     let Some(id) = host.cm.ids.remove(&address) else { return };
     match id.stage {
         Stage::Postponed => _ = host.cm.postponed.requests.remove(&address),
-        Stage::Listening(listener) => {
-            host.cm.listeners.remove(&listener);
-            _ = host.core().unlisten(listener);
-        }
+        Stage::Listening(listener) => listeners::remove(host, listener, address),
         Stage::Attached(connection) => {
             host.cm.connections.remove(&connection);
-            _ = host.core().release(connection);
+            host.release(connection);
         }
         _ => {}
     }
@@ -185,7 +189,7 @@ pub fn destroy_id(host: &mut Host, address: usize) {
 }
 
 /// Sends a DREQ for every connection of a process that is exiting. No event follows, because the
-/// program's threads may no longer be able to handle one.
+/// program's threads may no longer be able to handle one. The watcher's records stay.
 pub fn release_all(host: &mut Host) {
     for (connection, _) in host.cm.connections.drain() {
         _ = host.device.core_mut().release(connection);

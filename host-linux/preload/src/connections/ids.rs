@@ -48,6 +48,7 @@ pub fn create(host: &mut Host, asked: Channel, context: *mut c_void) -> Result<&
         local: None,
         peer: None,
         claim: None,
+        ipv6_only: false,
         mtu: host.address.mtu,
         ack_timeout: None,
         tos: None,

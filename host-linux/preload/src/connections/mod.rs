@@ -2,4 +2,5 @@
 
 pub mod events;
 pub mod ids;
+pub mod listeners;
 pub mod request;

@@ -5,7 +5,7 @@
 //! for a program on this machine is postponed for up to a second, until its port is published.
 
 use super::events::raise;
-use crate::address::Address;
+use crate::address::{Address, canonical};
 use crate::cm_id::{Request, Stage};
 use crate::directory;
 use crate::explain::explain;
@@ -14,8 +14,9 @@ use crate::refusal::{Result, invalid, require};
 use nfsrdma_abi::{RDMA_CM_EVENT_CONNECT_ERROR, rdma_cm_id};
 use nfsrdma_core::Qp;
 use nfsrdma_core::cm::{MAX_CONNECT_DATA, Offer, Target};
+use nfsrdma_core::wire::Route;
+use nfsrdma_soft::SoftDevice;
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::ptr::with_exposed_provenance_mut;
 use std::time::{Duration, Instant};
 
@@ -24,24 +25,31 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// The most that a REQ can name. A client that finds the backlog full needs them to get in.
 const CM_RETRIES: u8 = 15;
 
-fn is_early(own: &Address, peer: SocketAddr) -> bool {
-    directory::route(own, peer).is_ok_and(|route| {
-        let device = own.on_link(route.remote).with_port(route.remote_port);
-        directory::may_listen_soon(device, peer.port())
-    })
+fn route(device: &SoftDevice, own: &Address, request: &Request) -> Result<Route> {
+    directory::route(device, own, Some(canonical(request.local)), request.peer)
+}
+
+fn is_early(device: &SoftDevice, own: &Address, request: &Request) -> bool {
+    route(device, own, request)
+        .is_ok_and(|route| directory::may_listen_soon(device, own, &route, request.peer.port()))
 }
 
 fn send(host: &mut Host, pointer: *mut rdma_cm_id, request: &Request) -> Result<()> {
     let (id, peer) = (host.cm.id(pointer)?, request.peer);
-    let mut target = Target::new(directory::route(&host.address, peer)?, peer.port(), id.mtu);
+    let mut target = Target::new(route(&host.device, &host.address, request)?, peer.port(), id.mtu);
     target.cm_retries = CM_RETRIES;
-    target.source_port = request.source_port;
+    target.source_port = request.local.port();
     target.retry_count = request.retry_count;
     target.ack_timeout = id.ack_timeout.unwrap_or(target.ack_timeout);
     let mut offer = request.offer;
     offer.private_data = &request.data;
     offer.traffic_class = id.tos;
+    // A device on loopback stands for the addresses that the program has named.
+    let named = (canonical(request.local).address, canonical(peer).address);
+    offer.addresses =
+        (host.address.is_on_loopback() && named.0.is_ipv4() == named.1.is_ipv4()).then_some(named);
     let connection = host.device.core_mut().connect(request.qp, &target, &offer)?;
+    host.device.update_watcher(connection);
     id.stage = Stage::Attached(connection);
     host.cm.connections.insert(connection, pointer.expose_provenance());
     Ok(())
@@ -67,14 +75,14 @@ pub fn send_or_postpone(
     let now = Instant::now();
     let request = Request {
         qp,
-        source_port: local.port(),
+        local,
         peer,
         offer,
         data: given.private_data.into(),
         retry_count,
         deadline: now + MAX_POSTPONEMENT,
     };
-    if !is_early(&host.address, peer) {
+    if !is_early(&host.device, &host.address, &request) {
         return send(host, pointer, &request);
     }
     id.stage = Stage::Postponed;
@@ -89,8 +97,9 @@ pub fn send_postponed(host: &mut Host) {
         return;
     }
     let (mut early, now) = (HashMap::new(), Instant::now());
-    let due = host.cm.postponed.requests.extract_if(|_, &mut Request { peer, deadline, .. }| {
-        now >= deadline || !*early.entry(peer).or_insert_with(|| is_early(&host.address, peer))
+    let due = host.cm.postponed.requests.extract_if(|_, request| {
+        let is_early = || is_early(&host.device, &host.address, request);
+        now >= request.deadline || !*early.entry(request.peer).or_insert_with(is_early)
     });
     for (id, request) in due.collect::<Vec<_>>() {
         let id = with_exposed_provenance_mut(id);

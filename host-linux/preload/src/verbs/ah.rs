@@ -5,11 +5,12 @@ use super::memory::Pd;
 use crate::address::{FLOW_LABEL_MASK, gid};
 use crate::entry::{Out, minus_one, pointer};
 use crate::object::Object;
-use crate::process::with;
+use crate::process::{self, with};
 use crate::refusal::{Result, given, require};
 use nfsrdma_abi::*;
 use nfsrdma_core::wire::Route;
 use std::ffi::c_int;
+use std::net::IpAddr;
 
 pub type Ah = Object<ibv_ah, Route>;
 
@@ -28,18 +29,24 @@ fn reverse(wc: Option<&ibv_wc>, grh: Option<&[u8; 40]>, port_num: u8) -> Result<
     require(given(wc, "wc")?.wc_flags & IBV_WC_GRH != 0, "wc is not a datagram's")?;
     let grh = given(grh, "grh")?;
     let first_word = u32::from_be_bytes([grh[0], grh[1], grh[2], grh[3]]);
+    let own: IpAddr = match first_word >> 28 {
+        6 => std::array::from_fn::<u8, 16, _>(|at| grh[24 + at]).into(),
+        _ => [grh[36], grh[37], grh[38], grh[39]].into(),
+    };
+    let sgid_index = process::device()?.without_flush(|host| host.address.gid_index(own))?;
     let grh = match first_word >> 28 {
         6 => ibv_global_route {
             dgid: ibv_gid { raw: std::array::from_fn(|at| grh[8 + at]) },
             traffic_class: (first_word >> 20) as u8,
             flow_label: first_word & FLOW_LABEL_MASK,
             hop_limit: grh[7],
-            ..Default::default()
+            sgid_index,
         },
         _ => ibv_global_route {
             dgid: gid([grh[32], grh[33], grh[34], grh[35]].into()),
             traffic_class: grh[21],
             hop_limit: grh[28],
+            sgid_index,
             ..Default::default()
         },
     };

@@ -61,11 +61,14 @@ fn translate(attr: &ibv_qp_attr, mask: u32, address: &Address) -> Result<Attribu
     Ok(new)
 }
 
-fn describe(info: &Info, qp: &Qp) -> ibv_qp_attr {
+fn describe(info: &Info, qp: &Qp, address: &Address) -> ibv_qp_attr {
     let (now, mut ah_attr) = (&info.attributes, qp.own.vector.get());
     // If the CM connected the queue pair, the program gave no address vector, so one is made up.
     // Either way the GRH has the values that are sent.
     if let Some(route) = now.route.filter(|_| ah_attr.port_num == 0 || ah_attr.is_global != 0) {
+        if ah_attr.port_num == 0 {
+            ah_attr.grh.sgid_index = address.gid_index(route.local);
+        }
         ah_attr.grh.dgid = gid(route.remote);
         ah_attr.grh.traffic_class = route.traffic_class;
         ah_attr.grh.flow_label = route.flow_label;
@@ -128,7 +131,7 @@ pub extern "C" fn ibv_query_qp(
         with(|host| {
             let info = host.core().qp_info(qp.own.handle)?;
             qp.set_visible_state(info.state);
-            attr.write(describe(&info, qp));
+            attr.write(describe(&info, qp, &host.address));
             init.write(qp.own.init);
             Ok(())
         })

@@ -66,11 +66,12 @@ pub extern "C" fn ibv_get_device_name(_: *mut ibv_device) -> *const c_char {
     DEVICE.raw.name.as_ptr()
 }
 
-/// A locally administered GUID whose last four bytes are those of the `--bind` address.
+/// A locally administered GUID whose last four bytes are those of the first `--bind` address.
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_get_device_guid(_: *mut ibv_device) -> u64 {
-    let gid =
-        crate::address::gid(SETTINGS.address.map_or([127, 0, 0, 1].into(), |own| own.address));
+    let gid = crate::address::gid(
+        SETTINGS.addresses.first().map_or([127, 0, 0, 1].into(), |own| own.address),
+    );
     // SAFETY: both members of the union are 16 plain bytes.
     let [.., a, b, c, d] = unsafe { gid.raw };
     u64::from_ne_bytes([2, b'n', b'f', b's', a, b, c, d])

@@ -1,7 +1,7 @@
 //! The one port, and its GIDs and P_Key.
 
 use super::device::write_sized;
-use crate::address::{Address, GID_TABLE, GIDS, gid};
+use crate::address::{Address, gid};
 use crate::entry::{Out, errno, minus_one, run_export};
 use crate::process;
 use crate::refusal::{Refusal, Result, at_most, given, require};
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn query_port(
             state: IBV_PORT_ACTIVE,
             max_mtu: IBV_MTU_4096,
             active_mtu: address.mtu as u32,
-            gid_tbl_len: GID_TABLE as c_int,
+            gid_tbl_len: address.gid_table_len() as c_int,
             port_cap_flags: IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
             max_msg_sz: nfsrdma_core::MAX_MESSAGE,
             pkey_tbl_len: 1,
@@ -65,13 +65,14 @@ pub unsafe extern "C" fn ibv_query_port(
 
 /// An entry of the GID table, or `None` if it is empty.
 fn entry(number: impl Into<u32>, index: impl TryInto<u32>) -> Result<Option<ibv_gid_entry>> {
-    let (address, gid_index) = (port(number)?, at_most(index, GID_TABLE - 1, "the GID index")?);
-    Ok((gid_index < GIDS).then(|| ibv_gid_entry {
-        gid: gid(address.ip),
+    let address = port(number)?;
+    let gid_index = at_most(index, address.gid_table_len() - 1, "the GID index")?;
+    Ok(address.gid_at(gid_index).map(|own| ibv_gid_entry {
+        gid: gid(own.ip),
         gid_index,
         port_num: 1,
         gid_type: IBV_GID_TYPE_ROCE_V2,
-        ndev_ifindex: address.interface,
+        ndev_ifindex: own.interface,
     }))
 }
 
@@ -128,14 +129,15 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
 ) -> isize {
     let filled = run_export("ibv_query_gid_table", || {
         require(flags == 0, "flags must be 0")?;
-        require(room >= GIDS as usize && !out.is_null(), "max_entries is too few")?;
-        for index in 0..GIDS as usize {
+        let gids = port(1u8)?.all.len() + 1;
+        require(room >= gids && !out.is_null(), "max_entries is too few")?;
+        for index in 0..gids {
             let entry = entry(1u8, index)?.unwrap_or_default();
             // SAFETY: `verbs.h` passes an array of `room` entries of `size` bytes each, and `index`
             // is below `room`, as checked above.
             unsafe { write_sized(entry, out.byte_add(index * size), size) };
         }
-        Ok(GIDS as isize)
+        Ok(gids as isize)
     });
     filled.unwrap_or_else(|errno| -errno as isize)
 }

@@ -2,6 +2,7 @@
 #include "rig.h"
 #include <arpa/inet.h>
 #include <rdma/rdma_cma.h>
+#include <signal.h>
 #include <sys/wait.h>
 
 static struct rdma_event_channel *channel;
@@ -91,7 +92,6 @@ static void a_rejection_says_why(void) {
     CHECK(rdma_create_id(channel, &other, NULL, RDMA_PS_UDP) == -1 && errno == EOPNOTSUPP);
 }
 
-/* The client has 127.0.0.1 itself, and still finds the server, which has another loopback address. */
 static void a_server_that_starts_second_is_found_and_disconnects_when_it_exits(void) {
     int up[2];
     char byte;
@@ -225,6 +225,110 @@ static void link_local_addresses_keep_their_zone(const char *own) {
     }
 }
 
+/* Starts a process that connects to `port`, and then waits to be ended. Returns the server's CM ID. */
+static struct rdma_cm_id *accept_child(int port, pid_t *child, void (*when_connected)(void)) {
+    if (!(*child = fork())) {
+        channel = NULL;
+        connect_to(port);
+        expect(RDMA_CM_EVENT_ESTABLISHED);
+        when_connected();
+        pause();
+    }
+    struct rdma_cm_id *id = expect(RDMA_CM_EVENT_CONNECT_REQUEST).id;
+    give_qp(id);
+    CHECK(!rdma_accept(id, NULL) && expect(RDMA_CM_EVENT_ESTABLISHED).id == id);
+    return id;
+}
+
+static void be_killed(void) { raise(SIGKILL); }
+static void leave_at_once(void) { _exit(0); }
+static void become_another_program(void) { execlp("sleep", "sleep", "30", NULL); }
+
+/* The grandchild has copies of the descriptors, and outlives the connection's owner. */
+static void fork_and_be_killed(void) {
+    if (fork()) raise(SIGKILL);
+    sleep(11);
+    _exit(0);
+}
+
+/* The limit of 10 s is far below that of the DREQ's retries, and nothing else would raise the event. */
+static void the_peer_of_a_process_that_dies_in_any_way_is_disconnected(void) {
+    void (*deaths[])(void) = {be_killed, leave_at_once, become_another_program, fork_and_be_killed};
+    listen_on(7000);
+    for (size_t nth = 0; nth < sizeof deaths / sizeof *deaths; nth++) {
+        pid_t child;
+        struct rdma_cm_id *id = accept_child(7000, &child, deaths[nth]);
+        CHECK(readable(channel->fd, 10000) && expect(RDMA_CM_EVENT_DISCONNECTED).id == id);
+        rdma_destroy_ep(id);
+        CHECK(!kill(child, SIGKILL) && wait(NULL) == child);
+    }
+}
+
+static void a_port_is_free_when_its_owner_dies_although_its_child_lives(void) {
+    int up[2], down[2];
+    char byte;
+    CHECK(!pipe(up) && !pipe(down));
+    pid_t owner = fork();
+    if (!owner) {
+        listen_on(7000);
+        if (fork()) CHECK(write(up[1], "", 1) == 1);
+        CHECK(!close(down[1]));
+        _exit(read(down[0], &byte, 1));
+    }
+    struct rdma_cm_id *id = new_id();
+    CHECK(read(up[0], &byte, 1) == 1 && rdma_bind_addr(id, loopback(7000)) == -1 && errno == EADDRINUSE);
+    CHECK(!kill(owner, SIGKILL) && wait(NULL) == owner);
+    /* The child closes its copy of the port's name as soon as it runs. */
+    for (int attempt = 0; rdma_bind_addr(id, loopback(7000)); attempt++) CHECK(attempt < 1000 && !usleep(10000));
+}
+
+static struct sockaddr *address_of(const char *text, int port) {
+    static struct sockaddr_storage storage;
+    struct sockaddr_in *v4 = memset(&storage, 0, sizeof storage);
+    struct sockaddr_in6 *v6 = (struct sockaddr_in6 *)&storage;
+    v4->sin_port = htons(port);
+    storage.ss_family = inet_pton(AF_INET, text, &v4->sin_addr) ? AF_INET : AF_INET6;
+    CHECK(storage.ss_family == AF_INET || inet_pton(AF_INET6, text, &v6->sin6_addr));
+    return (struct sockaddr *)&storage;
+}
+
+static void a_port_belongs_to_an_address_and_a_family(void) {
+    const char *bound[] = {"127.0.0.1", "127.0.0.2", "::"}, *asked[] = {"127.0.0.1", "127.0.0.2", "::1"};
+    struct rdma_cm_id *listeners[3], *other = new_id();
+    for (int nth = 0; nth < 3; nth++) {
+        listeners[nth] = new_id();
+        CHECK(!rdma_set_option(listeners[nth], RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &(int){1}, sizeof(int)));
+        CHECK(!rdma_bind_addr(listeners[nth], address_of(bound[nth], 7000)) && !rdma_listen(listeners[nth], 1));
+    }
+    const char *taken[] = {"127.0.0.2", "0.0.0.0", "::1", "::"};
+    for (int nth = 0; nth < 4; nth++)
+        CHECK(rdma_bind_addr(other, address_of(taken[nth], 7000)) == -1 && errno == EADDRINUSE);
+    for (int nth = 0; nth < 3; nth++) {
+        struct rdma_cm_id *client = connect_id(new_id(), address_of(asked[nth], 7000));
+        struct rdma_cm_event event = expect(RDMA_CM_EVENT_CONNECT_REQUEST);
+        CHECK(event.listen_id == listeners[nth]);
+        CHECK(!memcmp(rdma_get_peer_addr(event.id), rdma_get_local_addr(client), sizeof(struct sockaddr_in6)));
+        CHECK(!memcmp(rdma_get_local_addr(event.id), rdma_get_peer_addr(client), sizeof(struct sockaddr_in6)));
+        CHECK(!rdma_reject(event.id, NULL, 0) && expect(RDMA_CM_EVENT_REJECTED).id == client);
+    }
+    connect_id(new_id(), address_of("127.0.0.3", 7000));
+    CHECK(expect(RDMA_CM_EVENT_REJECTED).status == 8);
+}
+
+/* The peer has an address of its own and no watcher, so nothing would answer a DREQ for 17 s. */
+static void disconnecting_from_a_dead_peer_on_this_machine_is_prompt(void) {
+    listen_on(7000);
+    if (!fork()) {
+        CHECK(!setenv("NFSRDMA_RUN_ADDR", "127.0.0.77", 1) && !unsetenv("NFSRDMA_RUN_COMMAND"));
+        execl("/proc/self/exe", "test-cm", "connect-and-be-killed", "7000", NULL);
+    }
+    struct rdma_cm_id *id = expect(RDMA_CM_EVENT_CONNECT_REQUEST).id;
+    give_qp(id);
+    CHECK(!rdma_accept(id, NULL) && expect(RDMA_CM_EVENT_ESTABLISHED).id == id && wait(NULL) > 0);
+    CHECK(!readable(channel->fd, 0) && !rdma_disconnect(id));
+    CHECK(readable(channel->fd, 10000) && expect(RDMA_CM_EVENT_DISCONNECTED).id == id);
+}
+
 int main(int argc, char **argv) {
     CASE(terms_and_private_data_reach_the_peer);
     CASE(a_rejection_says_why);
@@ -234,6 +338,15 @@ int main(int argc, char **argv) {
     CASE(events_follow_an_id_to_another_channel);
     CASE(clients_beyond_the_backlog_get_in_when_they_retry);
     CASE(the_server_uses_the_clients_tos_unless_it_or_its_listener_has_one);
+    CASE(the_peer_of_a_process_that_dies_in_any_way_is_disconnected);
+    CASE(a_port_is_free_when_its_owner_dies_although_its_child_lives);
+    CASE(a_port_belongs_to_an_address_and_a_family);
+    CASE(disconnecting_from_a_dead_peer_on_this_machine_is_prompt);
+    if (argc == 3 && !strcmp(argv[1], "connect-and-be-killed")) {
+        connect_to(atoi(argv[2]));
+        expect(RDMA_CM_EVENT_ESTABLISHED);
+        be_killed();
+    }
     if (argc == 3 && !strcmp(argv[1], "link-local")) return link_local_addresses_keep_their_zone(argv[2]), 0;
     return argc > 1;
 }

@@ -70,7 +70,7 @@ static void a_forked_child_opens_its_own_device_and_reaches_a_parent_that_makes_
     if (!child) {
         CHECK(post(&parent, IBV_WR_SEND, parent.mr) == EBADF);
         struct end own = open_end(0);
-        CHECK(memcmp(&own.gid, &ours.gid, 16) && receive(&parent, 1) == EINVAL);
+        CHECK(!memcmp(&own.gid, &ours.gid, 16) && receive(&parent, 1) == EINVAL);
         connect_qp(&own, ours.gid, ours.qp_num, 7);
         theirs = (struct address){own.gid, own.qp->qp_num, *own.mr};
         CHECK(write(up[1], &theirs, sizeof theirs) == sizeof theirs);
