@@ -38,6 +38,7 @@ mod options;
 mod progress;
 mod relay;
 mod server;
+mod team;
 mod throttle;
 mod zone;
 
@@ -51,6 +52,7 @@ pub use error::{Denial, Error};
 pub use options::{DeviceChoice, Options};
 pub use relay::{Relay, Upstream};
 pub use server::{Call, Server};
+pub use team::MAX_THREADS;
 pub use zone::ScopedNet;
 
 pub use ipnet::IpNet;

@@ -99,6 +99,13 @@ pub struct Options {
     /// For a server: further networks that clients may come from, which can have a zone. If there
     /// are any, a client has to be in one of them or in [`Self::allow`].
     pub allow_scoped: Vec<ScopedNet>,
+    /// Whether the software device shares its UDP port with this user's other processes and threads,
+    /// which takes a thread. The default is on. Turn it off for an endpoint that a forked child is to
+    /// go on with, and for a program that must have no threads.
+    pub share: bool,
+    /// The `nfsrdma` command, if a process of it is to tell the peers when this one dies.
+    #[doc(hidden)]
+    pub watcher: Option<PathBuf>,
     /// Where kernel devices are looked for.
     pub(crate) machine: Machine,
     /// How long a kernel device's connection may complete no work before it is ended. This is
@@ -132,6 +139,7 @@ impl std::fmt::Debug for Options {
             .field("offload", &self.offload)
             .field("zone", &self.zone)
             .field("allow_scoped", &self.allow_scoped)
+            .field("share", &self.share)
             .finish_non_exhaustive()
     }
 }
@@ -161,6 +169,8 @@ impl Options {
             offload: true,
             zone: 0,
             allow_scoped: Vec::new(),
+            share: true,
+            watcher: None,
             machine: Machine::REAL,
             stall_timeout: Duration::from_secs(30),
             shortage_timeout: Duration::from_secs(25),

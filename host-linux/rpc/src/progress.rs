@@ -26,7 +26,8 @@ impl Device for Background {
 pub(crate) struct ProgressThread(nfsrdma_progress::ProgressThread<Background>);
 
 impl ProgressThread {
-    pub fn start(endpoint: Endpoint) -> Result<Self, Error> {
+    pub fn start(mut endpoint: Endpoint) -> Result<Self, Error> {
+        endpoint.close_on_fork();
         let started = Descriptors::new(endpoint.as_fd()).with_thread().and_then(|descriptors| {
             nfsrdma_progress::ProgressThread::start(Background(endpoint), descriptors)
         });

@@ -56,9 +56,21 @@ impl std::fmt::Debug for Server {
 impl Server {
     /// Listens on an address and connection manager port, and accepts every allowed client.
     pub fn bind(address: SocketAddr, options: &Options) -> Result<Self, Error> {
+        Ok(Self::bind_for_threads(address, options, 1)?.remove(0))
+    }
+
+    /// As [`Self::bind`], with a server for each thread: see [`Endpoint::listen_for_threads`].
+    pub fn bind_for_threads(
+        address: SocketAddr,
+        options: &Options,
+        threads: usize,
+    ) -> Result<Vec<Self>, Error> {
         let options = Options { back_credits: 0, ..options.clone() };
-        let endpoint = Endpoint::listen_and_accept(address, &options)?;
-        Ok(Self { progress: ProgressThread::start(endpoint)?, ready: VecDeque::new() })
+        let start = |endpoint: Endpoint| {
+            let progress = ProgressThread::start(endpoint.accepting_all())?;
+            Ok(Self { progress, ready: VecDeque::new() })
+        };
+        Endpoint::listen_for_threads(address, &options, threads)?.into_iter().map(start).collect()
     }
 
     /// The UDP port that it took.

@@ -94,7 +94,7 @@ impl EventChannel {
     }
 
     /// Takes the next event, without waiting.
-    pub fn next(&mut self) -> Result<Option<CmEvent>, Error> {
+    pub fn next(&self) -> Result<Option<CmEvent>, Error> {
         let (library, mut raw) = (self.library, null_mut());
         // SAFETY: `self` owns the event channel, and `raw` is a writable local.
         let got = unsafe { (library.rdma_get_cm_event)(self.channel.get(), &mut raw) };
@@ -170,6 +170,14 @@ impl CmId {
         // SAFETY: `self` owns the CM ID, which is destroyed only on drop. `context` is the
         // application's field, and `&mut self` excludes other access.
         unsafe { (*self.get()).context = without_provenance_mut(token.0) };
+    }
+
+    /// Moves it and its unread events to `channel`, which must then outlive it.
+    pub fn migrate(&mut self, channel: &EventChannel) -> Result<(), Error> {
+        // SAFETY: `self` owns the CM ID and `channel` the event channel, and each is destroyed only on
+        // drop. librdmacm locks a CM ID against another thread that is taking an event for it.
+        let result = unsafe { (self.library.rdma_migrate_id)(self.get(), channel.channel.get()) };
+        check(result, "pass a request to another thread")
     }
 
     /// Its device. That is null for a wildcard or loopback address.

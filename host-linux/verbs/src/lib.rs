@@ -21,7 +21,7 @@ mod zone;
 
 pub use connection::Channel;
 pub use error::{Error, is_shortage};
-pub use host::{Event, Host};
+pub use host::{ChooseThread, Event, Host};
 pub use machine::{Contract, Library, Machine};
 pub use roce_addresses::{RoceAddress, roce_addresses};
 pub use token::Token;

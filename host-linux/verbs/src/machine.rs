@@ -133,6 +133,7 @@ functions! {
         rdma_ack_cm_event(*mut rdma_cm_event) -> c_int;
         rdma_create_id(*mut rdma_event_channel, *mut *mut rdma_cm_id, *mut c_void, u32) -> c_int;
         rdma_destroy_id(*mut rdma_cm_id) -> c_int;
+        rdma_migrate_id(*mut rdma_cm_id, *mut rdma_event_channel) -> c_int;
         rdma_set_option(*mut rdma_cm_id, c_int, c_int, *mut c_void, usize) -> c_int;
         rdma_bind_addr(*mut rdma_cm_id, *const sockaddr) -> c_int;
         rdma_listen(*mut rdma_cm_id, c_int) -> c_int;

@@ -1,6 +1,7 @@
 //! The kernel's devices as a backend.
 
 use super::{Backend, Cause, Channel, Engine, Event, Local, Opened, QpStatus, start_engine};
+use crate::team::Chooser;
 use crate::{ConnectionId, Denial, Dscp, Error, KernelError, Options};
 use nfsrdma_core::rpc::Config;
 use nfsrdma_core::wire::UDP_PORT;
@@ -34,7 +35,7 @@ fn device_names(host: &Host) -> String {
 }
 
 impl Kernel {
-    /// Opens the device. Unlike an error from [`Self::start`], one from here may let the caller
+    /// Opens the device. Unlike an error from [`start`], one from here may let the caller
     /// fall back to the software device.
     pub fn open(
         address: Scoped,
@@ -56,25 +57,35 @@ impl Kernel {
         })
     }
 
-    /// Listens, if this is a server.
-    pub fn start(mut self, local: Local, options: &Options) -> Result<Opened, Error> {
-        match local.listen_port {
-            // `rdma_bind_addr` would choose a port, which no client could know.
-            Some(0) => {
-                let reason = "0 is not a port";
-                return Err(nfsrdma_core::Error::Invalid { field: "port", reason }.into());
-            }
-            Some(port) => self.host.listen(port, options.backlog(), &self.config)?,
-            None => {}
-        }
-        Ok(Opened { udp_address: local.address.with_port(UDP_PORT), backend: Box::new(self) })
-    }
-
     fn start_engine(&mut self, id: ConnectionId) -> Result<Engine, Error> {
         let config = self.host.prepare(token(id), &self.config)?;
         let private_data = self.host.private_data(token(id)).to_vec();
         start_engine(&config, self.channel(id), &private_data)
     }
+}
+
+/// Has the first listen for them all, if they are a server's.
+pub(super) fn start(
+    mut kernels: Vec<Kernel>,
+    local: Local,
+    options: &Options,
+    mut chooser: Chooser,
+) -> Result<Vec<Opened>, Error> {
+    if let (Some(port), [first, others @ ..]) = (local.listen_port, &mut kernels[..]) {
+        // `rdma_bind_addr` would choose a port, which no client could know.
+        if port == 0 {
+            let reason = "0 is not a port";
+            return Err(nfsrdma_core::Error::Invalid { field: "port", reason }.into());
+        }
+        let others = others.iter_mut().map(|other| &mut other.host);
+        first.host.share_requests(others, Box::new(move || chooser.choose(None)))?;
+        first.host.listen(port, options.backlog(), &first.config)?;
+    }
+    let udp_address = local.address.with_port(UDP_PORT);
+    Ok(kernels
+        .into_iter()
+        .map(|kernel| Opened { udp_address, backend: Box::new(kernel) })
+        .collect())
 }
 
 impl AsFd for Kernel {
@@ -110,6 +121,9 @@ impl Backend for Kernel {
     fn close(&mut self, id: ConnectionId) {
         self.host.close(token(id));
     }
+
+    /// The descriptors are librdmacm's.
+    fn close_on_fork(&mut self) {}
 
     /// There is nothing to wait for: the kernel finishes the disconnections by itself.
     fn shut_down(&mut self, _: Instant) {

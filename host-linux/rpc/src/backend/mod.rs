@@ -10,6 +10,7 @@ mod udp_port;
 pub(crate) use channel::Channel;
 pub use udp_port::check_soft_address;
 
+use crate::team::Member;
 use crate::{Denial, DeviceChoice, Error, KernelError, Mtu, Options};
 use nfsrdma_core::cm::End;
 use nfsrdma_core::rpc::{self, Config, Slot};
@@ -46,6 +47,8 @@ pub(crate) trait Backend: AsFd + Send + Sync {
     fn disconnect(&mut self, id: ConnectionId, denial: Option<Denial>);
     /// Frees a disconnected connection, whose engine has invalidated the keys of its chunks.
     fn close(&mut self, id: ConnectionId);
+    /// Keeps forked children from holding the device's sockets, and so from using it.
+    fn close_on_fork(&mut self);
     /// Stops listening, and waits until `deadline` at most for closed connections' DREPs.
     fn shut_down(&mut self, deadline: Instant);
 
@@ -133,20 +136,30 @@ pub(crate) struct Local {
     pub listen_port: Option<u16>,
 }
 
-/// Opens the device that `options` choose for the local address.
-pub(crate) fn open(local: Local, config: &Config, options: &Options) -> Result<Opened, Error> {
-    let kernel = |name| kernel::Kernel::open(local.address, name, config, options);
+/// Opens the device that `options` choose for the local address, once for each member of `team`. The
+/// first listens for them all.
+pub(crate) fn open(
+    local: Local,
+    config: &Config,
+    options: &Options,
+    team: &[Member],
+) -> Result<Vec<Opened>, Error> {
+    let kernel = |name| {
+        let open = |_| kernel::Kernel::open(local.address, name, config, options);
+        team.iter().map(open).collect::<Result<Vec<_>, _>>()
+    };
+    let start = |kernels| kernel::start(kernels, local, options, team[0].chooser());
     match (&options.device, options.soft_only()) {
         (DeviceChoice::Kernel(_), Some(field)) => {
             let reason = "only the software device has this setting";
             return Err(nfsrdma_core::Error::Invalid { field, reason }.into());
         }
-        (DeviceChoice::Kernel(name), None) => return kernel(Some(name))?.start(local, options),
+        (DeviceChoice::Kernel(name), None) => return start(kernel(Some(name))?),
         (DeviceChoice::Auto, Some(field)) => {
             tracing::debug!("using the software device, as {field} is set");
         }
         (DeviceChoice::Auto, None) if !local.address.address.is_loopback() => match kernel(None) {
-            Ok(kernel) => return kernel.start(local, options),
+            Ok(kernels) => return start(kernels),
             Err(KernelError::NotOwned(..)) => {}
             Err(
                 why @ (KernelError::NoLibrary(_)
@@ -160,7 +173,7 @@ pub(crate) fn open(local: Local, config: &Config, options: &Options) -> Result<O
     if local.udp_port == UDP_PORT {
         udp_port::check(&options.machine, local.address)?;
     }
-    soft::open(local, config, options)
+    soft::open(local, config, options, team)
 }
 
 /// Makes an engine and posts its receives. A server passes its client's private data.

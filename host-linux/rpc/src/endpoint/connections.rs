@@ -2,6 +2,7 @@
 
 use super::{Connection, ConnectionId, Endpoint, EndpointEvent, Phase};
 use crate::backend::{Cause, Engine};
+use crate::team::Seat;
 use crate::zone::with_zone;
 use crate::{Denial, Error};
 use nfsrdma_core::Resource;
@@ -20,26 +21,33 @@ impl Endpoint {
             }
             .into());
         }
-        if self.is_full() {
-            return Err(nfsrdma_core::Error::Full(Resource::Connection).into());
-        }
+        let seat = self.take_seat().ok_or(nfsrdma_core::Error::Full(Resource::Connection))?;
         let server = with_zone(server, self.options.zone)?;
         let (id, engine) = self.backend.connect(server)?;
-        self.add(id, server, Some(engine));
+        self.add(id, seat, server, Some(engine));
         Ok(id)
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.connections.len() >= self.options.max_connections
+    pub(super) fn take_seat(&self) -> Option<Seat> {
+        self.team.take_seat(self.options.max_connections)
+    }
+
+    /// Notes that the owner will soon close a connection, so that a newcomer may wait for its place.
+    pub(crate) fn mark_ending(&mut self, id: ConnectionId) {
+        if let Some(connection) = self.connections.get_mut(&id) {
+            connection.seat.mark_ending();
+        }
     }
 
     pub(super) fn add(
         &mut self,
         id: ConnectionId,
+        seat: Seat,
         peer: SocketAddr,
         engine: Option<Engine>,
     ) -> &mut Connection {
         let connection = Connection {
+            seat,
             peer,
             phase: Phase::Opening,
             engine,
@@ -99,6 +107,7 @@ impl Endpoint {
             return;
         }
         connection.phase = Phase::Ended;
+        connection.seat.mark_ending();
         connection.queued_replies.clear();
         if let Some(engine) = &mut connection.engine {
             engine.close();

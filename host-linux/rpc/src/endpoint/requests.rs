@@ -72,15 +72,21 @@ impl Endpoint {
     pub(super) fn on_request(&mut self, request: Request, device_denial: Option<Denial>) {
         let Request { id, peer, .. } = request;
         let denial = (!self.options.allows(peer)).then_some(Denial::NotAllowed).or(device_denial);
-        // A client that disconnects and connects again may be back before the owner has closed its
-        // old connection. The request is kept, because that is much sooner than a retransmission.
-        if denial.is_none() && self.is_full() && self.will_have_room() {
-            return self.keep_waiting(request, &"a connection that has ended is not yet closed");
-        }
-        if let Some(denial) = denial.or(self.is_full().then_some(Denial::Full)) {
+        if let Some(denial) = denial {
             return self.deny(request, denial);
         }
-        self.add(id, peer, None).request = Some(request);
+        // This is read first, since another thread may close a connection at any moment.
+        let will_have_room = self.will_have_room();
+        let Some(seat) = self.take_seat() else {
+            // A client that disconnects and connects again may be back before the owner has closed
+            // its old connection. Keeping the request is much sooner than a retransmission.
+            if will_have_room || self.will_have_room() {
+                return self
+                    .keep_waiting(request, &"a connection that has ended is not yet closed");
+            }
+            return self.deny(request, Denial::Full);
+        };
+        self.add(id, seat, peer, None).request = Some(request);
         if self.accepts_all {
             // A failure has been logged, and the owner has never heard of the request.
             self.accept(id).ok();
@@ -91,8 +97,7 @@ impl Endpoint {
 
     /// Whether a connection has ended whose place is not yet promised to a waiting request.
     fn will_have_room(&self) -> bool {
-        let ended = self.connections.values().filter(|connection| connection.phase == Phase::Ended);
-        ended.count() > self.waiting_requests.len()
+        self.team.ending() > self.waiting_requests.len()
     }
 
     fn keep_waiting(&mut self, request: Request, why: &dyn Display) {

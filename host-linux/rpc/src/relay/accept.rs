@@ -2,10 +2,11 @@
 //! accepts its TCP client, and then connects to the server.
 
 use super::session::Session;
+use super::threads::Clients;
 use super::{Relay, Upstream};
 use crate::error::system;
 use crate::{ConnectionId, Denial, Error};
-use mio::net::{TcpListener, TcpStream};
+use mio::net::TcpStream;
 use mio::{Interest, Token};
 use nfsrdma_verbs::is_shortage;
 use socket2::{SockRef, TcpKeepalive};
@@ -26,7 +27,7 @@ pub(super) enum Mode {
     Gateway(Upstream),
     /// `retry` is when to call `accept` again without a new readiness event.
     Proxy {
-        listener: TcpListener,
+        clients: Clients,
         server: SocketAddr,
         retry: Option<Instant>,
         /// A client that waits for a shortage to pass. Later ones wait in the kernel's listen queue.
@@ -39,6 +40,12 @@ pub(super) struct TcpClient {
     stream: TcpStream,
     address: SocketAddr,
     arrived: Instant,
+}
+
+impl TcpClient {
+    pub fn new((stream, address): (TcpStream, SocketAddr)) -> Self {
+        Self { stream, address, arrived: Instant::now() }
+    }
 }
 
 /// Why a proxy has not started a client's session.
@@ -184,19 +191,16 @@ impl Relay {
 
     fn accept_streams(&mut self) {
         for accepted in 0..=MAX_ACCEPTS {
-            let Mode::Proxy { listener, server, retry, waiting } = &mut self.mode else { return };
+            let Mode::Proxy { clients, server, retry, waiting } = &mut self.mode else { return };
             *retry = (accepted == MAX_ACCEPTS).then(Instant::now);
             if retry.is_some() {
                 return;
             }
             let server = *server;
             let has_waited = waiting.is_some();
-            let accept = || {
-                let (stream, address) = listener.accept()?;
-                io::Result::Ok(TcpClient { stream, address, arrived: Instant::now() })
-            };
-            let client = match waiting.take().map_or_else(accept, Ok) {
-                Ok(client) => client,
+            let client = match waiting.take().map_or_else(|| clients.next(), |one| Ok(Some(one))) {
+                Ok(Some(client)) => client,
+                Ok(None) => continue,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) => {
                     if self.log.allows() {
@@ -252,8 +256,12 @@ impl Relay {
         if !self.options.allows(client.address) {
             return Err(NotAdmitted::Never(Denial::NotAllowed.to_string()));
         }
-        if self.sessions.len() >= self.options.max_connections {
-            return Err(if self.sessions.values().any(|session| session.is_closing) {
+        let team = &self.endpoint.team;
+        // Another thread may not have seen yet that one of its clients has closed.
+        let may_be_ending =
+            team.ending() > 0 || !team.is_alone() && client.arrived.elapsed() < ACCEPT_PAUSE;
+        if team.is_full(self.options.max_connections) {
+            return Err(if may_be_ending {
                 NotAdmitted::NotYet("another client's connection is still closing".into())
             } else {
                 NotAdmitted::Never(Denial::Full.to_string())

@@ -3,6 +3,7 @@
 mod accept;
 mod records;
 mod session;
+mod threads;
 mod upstream;
 
 pub use upstream::Upstream;
@@ -14,7 +15,7 @@ use crate::{ConnectionId, Counters, Endpoint, EndpointEvent, Error, Options};
 use accept::{Dial, Mode};
 use mio::net::TcpListener;
 use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Token};
+use mio::{Events, Interest, Poll, Token, Waker};
 use nfsrdma_core::DeviceCounters;
 use session::{Progress, Session};
 use std::collections::{HashMap, HashSet};
@@ -22,7 +23,9 @@ use std::fmt::Display;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
+use threads::Clients;
 
 const STOP: Token = Token(0);
 const DEVICE: Token = Token(1);
@@ -49,6 +52,8 @@ pub struct Relay {
     /// The streams that may have something to do.
     ready: HashSet<Token>,
     log: Throttle,
+    /// The relays of the further threads.
+    others: Vec<Relay>,
 }
 
 impl std::fmt::Debug for Relay {
@@ -61,16 +66,44 @@ impl Relay {
     /// A gateway: RDMA clients at `listen` reach a TCP server.
     pub fn gateway(
         listen: SocketAddr,
+        upstream: Upstream,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        Self::gateway_on_threads(listen, upstream, options, 1)
+    }
+
+    /// As [`Self::gateway`], where [`Self::run`] spreads the clients over 1 to
+    /// [`crate::MAX_THREADS`] threads. The limits in `options` hold for them together.
+    pub fn gateway_on_threads(
+        listen: SocketAddr,
         mut upstream: Upstream,
         options: &Options,
+        threads: usize,
     ) -> Result<Self, Error> {
         upstream.apply_zone()?;
         upstream.check()?;
-        Self::new(Endpoint::listen(listen, options)?, Mode::Gateway(upstream), options)
+        let previous_ports = upstream::PreviousPorts::default();
+        let mut relays = Vec::new();
+        for endpoint in Endpoint::listen_for_threads(listen, options, threads)? {
+            let relay = Self::new(endpoint, Mode::Gateway(upstream.clone()), options)?;
+            relays.push(Self { previous_ports: previous_ports.clone(), ..relay });
+        }
+        let first = relays.remove(0);
+        Ok(Self { others: relays, ..first })
     }
 
     /// A proxy: TCP clients at `listen` reach an RDMA server.
     pub fn proxy(listen: SocketAddr, server: SocketAddr, options: &Options) -> Result<Self, Error> {
+        Self::proxy_on_threads(listen, server, options, 1)
+    }
+
+    /// As [`Self::proxy`], with threads as in [`Self::gateway_on_threads`].
+    pub fn proxy_on_threads(
+        listen: SocketAddr,
+        server: SocketAddr,
+        options: &Options,
+        threads: usize,
+    ) -> Result<Self, Error> {
         let listen = with_zone(listen, 0)?;
         let listener = TcpListener::bind(listen).map_err(|error| match error.kind() {
             ErrorKind::AddrNotAvailable => nfsrdma_soft::Error::NotLocal(listen.ip()).into(),
@@ -79,11 +112,19 @@ impl Relay {
             }
             _ => system(format!("listen on TCP {listen}"))(error),
         })?;
-        Self::new(
-            Endpoint::client_of(server, options)?,
-            Mode::Proxy { listener, server, retry: None, waiting: None },
-            options,
-        )
+        let mode = |clients| Mode::Proxy { clients, server, retry: None, waiting: None };
+        let mut endpoints = Endpoint::clients_of(server, options, threads)?;
+        let first = endpoints.remove(0);
+        let (mut relays, mut others) = (Vec::new(), Vec::new());
+        for endpoint in endpoints {
+            let (sender, inbox) = mpsc::sync_channel(threads::INBOX);
+            let relay = Self::new(endpoint, mode(Clients::Inbox(inbox.into())), options)?;
+            let waker = Waker::new(relay.poll.registry(), LISTENER);
+            others.push((sender, waker.map_err(system("set up polling"))?));
+            relays.push(relay);
+        }
+        let clients = Clients::Listener { listener, others, chooser: first.team.chooser() };
+        Ok(Self { others: relays, ..Self::new(first, mode(clients), options)? })
     }
 
     fn new(endpoint: Endpoint, mut mode: Mode, options: &Options) -> Result<Self, Error> {
@@ -93,12 +134,13 @@ impl Relay {
                 DEVICE,
                 Interest::READABLE,
             )?;
-            if let Mode::Proxy { listener, .. } = &mut mode {
+            if let Mode::Proxy { clients: Clients::Listener { listener, .. }, .. } = &mut mode {
                 poll.registry().register(listener, LISTENER, Interest::READABLE)?;
             }
             Ok(poll)
         });
         Ok(Self {
+            log: endpoint.log.clone(),
             endpoint,
             options: options.clone(),
             mode,
@@ -110,15 +152,17 @@ impl Relay {
             upstream_answered: None,
             next_token: FIRST_STREAM,
             ready: HashSet::new(),
-            log: Throttle::default(),
+            others: Vec::new(),
         })
     }
 
     /// A gateway's UDP address, or a proxy's TCP address, with the port that it got.
     pub fn address(&self) -> SocketAddr {
         match &self.mode {
-            Mode::Proxy { listener, .. } => listener.local_addr().ok(),
-            Mode::Gateway(_) => None,
+            Mode::Proxy { clients: Clients::Listener { listener, .. }, .. } => {
+                listener.local_addr().ok()
+            }
+            _ => None,
         }
         .unwrap_or(self.endpoint.udp_address())
     }
@@ -131,14 +175,21 @@ impl Relay {
     /// Serves until `stop` is readable, then disconnects, which takes a second at most. Returns
     /// the software device's totals.
     pub fn run(mut self, stop: BorrowedFd<'_>) -> Result<DeviceCounters, Error> {
-        let registered = self.poll.registry().register(
-            &mut SourceFd(&stop.as_raw_fd()),
-            STOP,
-            Interest::READABLE,
-        );
-        registered.map_err(system("watch for the signal to stop"))?;
         // A gateway tries its upstream once now, to warn early if that is unreachable.
         self.dial(None, 0, None);
+        match std::mem::take(&mut self.others) {
+            others if others.is_empty() => self.serve(&[stop]),
+            others => threads::run_all(self, others, stop),
+        }
+    }
+
+    /// One thread's event loop, until any of `stops` is readable.
+    fn serve(mut self, stops: &[BorrowedFd<'_>]) -> Result<DeviceCounters, Error> {
+        for stop in stops {
+            let source = &mut SourceFd(&stop.as_raw_fd());
+            let registered = self.poll.registry().register(source, STOP, Interest::READABLE);
+            registered.map_err(system("watch for the signal to stop"))?;
+        }
         let mut events = Events::with_capacity(256);
         loop {
             let timeout = self.timeout();

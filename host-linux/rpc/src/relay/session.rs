@@ -33,8 +33,6 @@ pub(super) struct Session {
     pub stream: TcpStream,
     /// The gateway's or proxy's client.
     pub client: SocketAddr,
-    /// Whether the TCP peer has closed, so that the session only waits for its last ACKs.
-    pub is_closing: bool,
     reader: Reader,
     writer: Writer,
     queued_calls: VecDeque<Vec<u8>>,
@@ -53,7 +51,6 @@ impl Session {
             id,
             stream,
             client,
-            is_closing: false,
             reader,
             writer: Writer::default(),
             queued_calls: VecDeque::new(),
@@ -129,7 +126,8 @@ impl Session {
                 Input::Yielded => break,
                 Input::Closed if endpoint.is_flushed(id) => return Ok(Progress::Done),
                 Input::Closed => {
-                    self.is_closing = true;
+                    // The session now only waits for its last ACKs.
+                    endpoint.mark_ending(id);
                     return Ok(Progress::Waiting);
                 }
                 Input::Blocked => return Ok(Progress::Waiting),

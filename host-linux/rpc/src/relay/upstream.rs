@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// The privileged ports that Linux's own NFS client uses.
 const RESERVED_PORTS: RangeInclusive<u16> = 665..=1023;
@@ -137,19 +138,22 @@ impl Upstream {
 ///
 /// An NFSv3 or 4.0 server's duplicate reply cache recognises a retransmitted call only from the same
 /// address and port. Otherwise the call is run again, and a REMOVE that succeeded reports ENOENT.
-#[derive(Default)]
-pub(super) struct PreviousPorts(VecDeque<(Scoped, u16)>);
+/// A client may come back to another thread, so the clones share one list.
+#[derive(Clone, Default)]
+pub(super) struct PreviousPorts(Arc<Mutex<VecDeque<(Scoped, u16)>>>);
 
 impl PreviousPorts {
     const CAPACITY: usize = 1024;
 
     pub fn add(&mut self, client: Scoped, port: u16) {
-        self.0.truncate(Self::CAPACITY - 1);
-        self.0.push_front((client, port));
+        let mut ports = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        ports.truncate(Self::CAPACITY - 1);
+        ports.push_front((client, port));
     }
 
     pub fn take(&mut self, client: Scoped) -> Option<u16> {
-        let latest = self.0.iter().position(|(previous, _)| *previous == client)?;
-        self.0.remove(latest).map(|(_, port)| port)
+        let mut ports = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let latest = ports.iter().position(|(previous, _)| *previous == client)?;
+        ports.remove(latest).map(|(_, port)| port)
     }
 }

@@ -255,6 +255,21 @@ pub unsafe extern "C" fn rdma_destroy_id(raw: *mut rdma_cm_id) -> c_int {
     0
 }
 
+pub unsafe extern "C" fn rdma_migrate_id(
+    raw: *mut rdma_cm_id,
+    channel: *mut rdma_event_channel,
+) -> c_int {
+    let (_, mut state) = enter(raw);
+    let is_acknowledged = !state.unacknowledged.contains(&(raw as usize));
+    state.require(is_acknowledged, "an ID was migrated with an event");
+    let old = std::mem::replace(&mut state.id(raw).channel, channel as usize);
+    let events = &mut state.cm_events.get_mut(&old).unwrap().events;
+    let (moved, kept) = events.drain(..).partition(|queued| queued.id == raw as usize);
+    *events = kept;
+    moved.into_iter().for_each(|queued| state.queue(queued));
+    0
+}
+
 pub unsafe extern "C" fn rdma_set_option(
     raw: *mut rdma_cm_id,
     level: c_int,

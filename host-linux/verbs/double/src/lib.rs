@@ -78,6 +78,7 @@ static LIBRARY: Library = {
         rdma_connect,
         rdma_accept,
         rdma_reject,
+        rdma_migrate_id,
         rdma_notify,
         rdma_disconnect,
     }

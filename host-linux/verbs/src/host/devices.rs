@@ -35,7 +35,9 @@ impl Host {
             connections: Default::default(),
             listener: None,
             adapters: Default::default(),
-            cm: EventChannel::open((machine.library)()?)?,
+            inbox: None,
+            cm: EventChannel::open((machine.library)()?)?.into(),
+            handover: None,
             epoll: epoll::create(CreateFlags::CLOEXEC).map_err(system("set up polling"))?,
             machine: *machine,
             address,
@@ -92,7 +94,7 @@ impl Host {
         }
     }
 
-    fn add_to_epoll(&self, source: impl AsFd, token: Token) -> Result<(), Error> {
+    pub(super) fn add_to_epoll(&self, source: impl AsFd, token: Token) -> Result<(), Error> {
         epoll::add(&self.epoll, source, EventData::new_u64(token.0 as u64), EventFlags::IN)
             .map_err(system("set up polling"))
     }

@@ -1,5 +1,6 @@
 //! Taking the kernel's events and completions.
 
+use super::handover::INBOX_TOKEN;
 use super::{CM_TOKEN, Event, Host, Token};
 use crate::Error;
 use crate::cm::CmEvent;
@@ -27,6 +28,7 @@ impl Host {
         for source in ready {
             match Token(source.data.u64() as usize) {
                 CM_TOKEN => self.take_cm_events()?,
+                INBOX_TOKEN => self.take_inbox(),
                 adapter => self.take_completion_events(adapter),
             }
         }
@@ -154,7 +156,9 @@ impl Host {
     fn on_cm_event(&mut self, cm_event: CmEvent) -> Result<(), Error> {
         let CmEvent { token, event, status, private_data, request } = cm_event;
         if let Some((id, read_depth)) = request {
-            self.on_request(id, read_depth, private_data);
+            if let Some((id, depth, data)) = self.hand_over((id, read_depth, private_data)) {
+                self.on_request(id, depth, data);
+            }
             return Ok(());
         }
         if event == RDMA_CM_EVENT_DEVICE_REMOVAL {

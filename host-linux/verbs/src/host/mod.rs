@@ -2,20 +2,25 @@
 
 mod devices;
 mod drive;
+mod handover;
 mod listener;
 mod setup;
 mod watchdog;
+
+pub use handover::ChooseThread;
 
 use crate::adapter::Adapter;
 use crate::cm::EventChannel;
 use crate::connection::{Connection, Stage};
 use crate::{Channel, Error, Machine, Token};
+use handover::{Handover, OwnInbox};
 use listener::Listener;
 use nfsrdma_core::Mtu;
 use nfsrdma_core::cm::End;
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The token of the listener, and of the event channel's descriptor in the epoll set.
@@ -47,11 +52,15 @@ pub enum Event {
 ///
 /// Dropping it disconnects everything, and waits for no peer.
 pub struct Host {
-    // These four are in the order in which they must be dropped.
+    // These five are in the order in which they must be dropped.
     connections: BTreeMap<Token, Connection>,
     listener: Option<Listener>,
     adapters: BTreeMap<Token, Adapter>,
-    cm: EventChannel,
+    /// Where the listener's host leaves the requests for this one, if that is another.
+    inbox: Option<OwnInbox>,
+    cm: Arc<EventChannel>,
+    /// Where this host leaves the requests for other threads.
+    handover: Option<Handover>,
     epoll: OwnedFd,
     machine: Machine,
     /// The local address, with its zone. The port is 0.

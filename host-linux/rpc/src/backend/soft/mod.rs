@@ -3,6 +3,7 @@
 mod resources;
 
 use super::{Backend, Cause, Channel, Engine, Event, Local, Opened, QpStatus, start_engine};
+use crate::team::Member;
 use crate::{ConnectionId, Denial, Dscp, Error, KernelError, Options};
 use nfsrdma_core::cm::{ConnectionEvent, End, Info, Offer, State, Target};
 use nfsrdma_core::qp::Failure;
@@ -12,7 +13,7 @@ use nfsrdma_core::wire::{Route, Service};
 use nfsrdma_core::{
     Connection, Cq, DeviceCounters, Listener, ObjectCounts, Overflow, Qp, Status, Timeout,
 };
-use nfsrdma_soft::{Heap, Scoped, SoftDevice, path_to_scoped};
+use nfsrdma_soft::{ChooseThread, Heap, PortClaim, Scoped, SoftDevice, path_to_scoped};
 use resources::{MAX_RD_ATOMIC, Slots};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -26,6 +27,8 @@ struct Soft {
     config: Config,
     cq: Cq,
     listener: Option<Listener>,
+    /// The listener's port, in the first of a server's threads.
+    claim: Option<PortClaim>,
     slots: Slots,
     /// Each connection's queue pair, and its index in `slots`.
     by_id: FxHashMap<ConnectionId, (Qp, usize)>,
@@ -58,7 +61,12 @@ fn set_connect_timeout(target: &mut Target, total: Duration) {
     }
 }
 
-pub(super) fn open(local: Local, config: &Config, options: &Options) -> Result<Opened, Error> {
+pub(super) fn open(
+    local: Local,
+    config: &Config,
+    options: &Options,
+    team: &[Member],
+) -> Result<Vec<Opened>, Error> {
     let connections = options.max_connections;
     let mut settings = nfsrdma_soft::Options::new(local.address.address);
     settings.zone = local.address.zone;
@@ -66,6 +74,8 @@ pub(super) fn open(local: Local, config: &Config, options: &Options) -> Result<O
     settings.udp_port = local.udp_port;
     settings.pcap = options.pcap.clone();
     settings.busy_poll = options.busy_poll;
+    settings.share = team.len() > 1 || options.share;
+    settings.watcher = options.watcher.clone();
     settings.limits = ObjectCounts::each(1);
     settings.limits.pds = connections;
     settings.limits.qps = connections;
@@ -74,7 +84,22 @@ pub(super) fn open(local: Local, config: &Config, options: &Options) -> Result<O
     settings.limits.keys = connections * (1 + 2 * calls);
     // CM IDs for the open connections, for as many that are closing, and for the backlog.
     settings.limits.connections = 2 * connections + options.backlog() as usize;
-    let mut device = SoftDevice::open(&settings)?;
+    let mut chooser = team[0].chooser();
+    let spreads = team.len() > 1 && local.listen_port.is_some();
+    let choose = spreads.then(|| Box::new(move |earlier| chooser.choose(earlier)) as ChooseThread);
+    let devices = SoftDevice::open_for_threads(&settings, team.len(), choose)?;
+    let mut claim = local.listen_port.map(|port| devices[0].claim_port(port)).transpose()?;
+    devices.into_iter().map(|device| start(device, claim.take(), local, config, options)).collect()
+}
+
+fn start(
+    mut device: SoftDevice,
+    claim: Option<PortClaim>,
+    local: Local,
+    config: &Config,
+    options: &Options,
+) -> Result<Opened, Error> {
+    let connections = options.max_connections;
     let entries = (connections * (config.slots() + usize::from(config.send_depth))).min(1 << 16);
     let core = device.core_mut();
     let cq = core.create_cq(&mut Heap::allocate(entries), Overflow::Wait)?;
@@ -88,6 +113,7 @@ pub(super) fn open(local: Local, config: &Config, options: &Options) -> Result<O
             config: *config,
             cq,
             listener,
+            claim,
             slots: Slots::default(),
             by_id: FxHashMap::default(),
             by_qp: FxHashMap::default(),
@@ -121,6 +147,7 @@ impl Soft {
         offer.traffic_class = self.options.dscp.map(Dscp::traffic_class);
         let joined = started.and_then(|engine| Ok((join(device, qp, &offer)?, engine)));
         let (handle, engine) = joined.inspect_err(|_| self.slots.remove(device, slot))?;
+        self.device.update_watcher(handle);
         let id = ConnectionId(handle.to_bits());
         self.by_id.insert(id, (qp, slot));
         self.by_qp.insert(qp, id);
@@ -128,6 +155,7 @@ impl Soft {
     }
 
     fn on_cm_event(&mut self, handle: Connection, event: ConnectionEvent) -> Option<Event> {
+        self.device.update_watcher(handle);
         let id = ConnectionId(handle.to_bits());
         match event {
             ConnectionEvent::Requested(_) => {
@@ -193,7 +221,9 @@ impl Backend for Soft {
     }
 
     fn drop_request(&mut self, id: ConnectionId) -> bool {
-        self.device.core_mut().defer(handle(id)).is_ok()
+        let dropped = self.device.core_mut().defer(handle(id)).is_ok();
+        self.device.update_watcher(handle(id));
+        dropped
     }
 
     fn disconnect(&mut self, id: ConnectionId, denial: Option<Denial>) {
@@ -219,11 +249,17 @@ impl Backend for Soft {
         };
         if let Some(handle) = released {
             self.device.core_mut().release(handle).ok();
+            self.device.update_watcher(handle);
         }
+    }
+
+    fn close_on_fork(&mut self) {
+        self.device.close_on_fork();
     }
 
     fn shut_down(&mut self, deadline: Instant) {
         if let Some(listener) = self.listener.take() {
+            self.claim = None;
             self.device.core_mut().unlisten(listener).ok();
         }
         loop {

@@ -70,7 +70,7 @@ fn a_card_takes_a_link_local_address_in_its_zone_and_reports_its_peers_with_it()
         // `Endpoint::client` would ask the real kernel for a route.
         let local = Local { address: LINK_LOCAL.into(), udp_port: UDP_PORT, listen_port: None };
         let mut pair = Pair {
-            client: Side::new(Endpoint::open(Role::Client, local, &options).unwrap()),
+            client: Side::new(Endpoint::open(Role::Client, local, &options, 1).unwrap().remove(0)),
             server: Side::new(Endpoint::listen(at(listen), &serving).unwrap()),
             address: at("fe80::7%7"),
             serving,

@@ -6,6 +6,7 @@ mod fabric;
 mod keys;
 mod liveness;
 mod shortages;
+mod threads;
 mod transfers;
 
 use crate::*;
