@@ -38,6 +38,7 @@ struct sockaddr;
 /**
  * A flag: start no progress thread. Packets are then acknowledged only inside this library's
  * functions, so peers may time out if the descriptor is left readable for more than about a second.
+ * The endpoint then keeps its UDP port to itself, unless another process is already sharing it.
  */
 #define NFSRDMA_HOST_NO_THREAD 1
 
@@ -45,6 +46,17 @@ struct sockaddr;
  * A flag: turn the software device's UDP segmentation and receive offload (GSO and GRO) off.
  */
 #define NFSRDMA_HOST_NO_OFFLOAD 2
+
+/**
+ * A flag: share the UDP port with this user's other processes even with `NFSRDMA_HOST_NO_THREAD`.
+ * Sharing takes a thread, so a forked child cannot go on with the endpoint.
+ */
+#define NFSRDMA_HOST_SHARE 4
+
+/**
+ * The most threads for `nfsrdma_host_listen_threads`.
+ */
+#define NFSRDMA_HOST_MAX_THREADS 64
 
 /**
  * A flag of `nfsrdma_host_nfsd_config`: check everything, and change nothing.
@@ -89,7 +101,7 @@ enum nfsrdma_host_result
    */
   NFSRDMA_HOST_ERR_INVALID = -5,
   /**
-   * Something else has the UDP port, or a kernel device's RDMA port.
+   * Something else has the UDP port or the RDMA port.
    */
   NFSRDMA_HOST_ERR_IN_USE = -6,
   /**
@@ -242,7 +254,7 @@ typedef struct nfsrdma_host_config {
    */
   uint32_t size;
   /**
-   * Any of `NFSRDMA_HOST_NO_THREAD` and `NFSRDMA_HOST_NO_OFFLOAD`, or 0.
+   * Any of `NFSRDMA_HOST_NO_THREAD`, `NFSRDMA_HOST_NO_OFFLOAD` and `NFSRDMA_HOST_SHARE`, or 0.
    */
   uint32_t flags;
   /**
@@ -501,6 +513,18 @@ nfsrdma_host_result nfsrdma_host_listen(const char *host,
                                         uint16_t port,
                                         const struct nfsrdma_host_config *config,
                                         struct nfsrdma_host_endpoint **endpoint);
+
+/**
+ * Makes a server with an endpoint for each of 1 to `NFSRDMA_HOST_MAX_THREADS` threads, and writes
+ * them to the array `endpoints`. Each new client goes to the endpoint that has the fewest, and stays
+ * there. The endpoints share no lock but for setting connections up, and `max_connections` limits
+ * them together. The first listens for them all, so close it last.
+ */
+nfsrdma_host_result nfsrdma_host_listen_threads(const char *host,
+                                                uint16_t port,
+                                                const struct nfsrdma_host_config *config,
+                                                uint32_t threads,
+                                                struct nfsrdma_host_endpoint **endpoints);
 
 /**
  * Makes a client, and starts to connect it. It blocks only to look up a name. The event

@@ -14,10 +14,19 @@ pub const NFSRDMA_HOST_DEFAULT_MAX_MESSAGE: u32 = 1_114_112;
 
 /// A flag: start no progress thread. Packets are then acknowledged only inside this library's
 /// functions, so peers may time out if the descriptor is left readable for more than about a second.
+/// The endpoint then keeps its UDP port to itself, unless another process is already sharing it.
 pub const NFSRDMA_HOST_NO_THREAD: u32 = 1;
 
 /// A flag: turn the software device's UDP segmentation and receive offload (GSO and GRO) off.
 pub const NFSRDMA_HOST_NO_OFFLOAD: u32 = 2;
+
+/// A flag: share the UDP port with this user's other processes even with `NFSRDMA_HOST_NO_THREAD`.
+/// Sharing takes a thread, so a forked child cannot go on with the endpoint.
+pub const NFSRDMA_HOST_SHARE: u32 = 4;
+
+/// The most threads for `nfsrdma_host_listen_threads`.
+#[allow(dead_code, reason = "it is for the header")]
+pub const NFSRDMA_HOST_MAX_THREADS: u32 = 64;
 
 /// A server with its clients, or a client with its one connection.
 pub struct nfsrdma_host_endpoint {}
@@ -44,7 +53,7 @@ pub enum nfsrdma_host_result {
     NFSRDMA_HOST_ERR_STALE = -4,
     /// An argument or setting is out of range, or a message does not suit the function.
     NFSRDMA_HOST_ERR_INVALID = -5,
-    /// Something else has the UDP port, or a kernel device's RDMA port.
+    /// Something else has the UDP port or the RDMA port.
     NFSRDMA_HOST_ERR_IN_USE = -6,
     /// A struct sets fields that this version of the library lacks.
     NFSRDMA_HOST_ERR_UNSUPPORTED = -7,
@@ -83,7 +92,7 @@ pub enum nfsrdma_host_result {
 pub struct nfsrdma_host_config {
     /// `sizeof(nfsrdma_host_config)`.
     pub size: u32,
-    /// Any of `NFSRDMA_HOST_NO_THREAD` and `NFSRDMA_HOST_NO_OFFLOAD`, or 0.
+    /// Any of `NFSRDMA_HOST_NO_THREAD`, `NFSRDMA_HOST_NO_OFFLOAD` and `NFSRDMA_HOST_SHARE`, or 0.
     pub flags: u32,
     /// The RDMA device: "soft", or a kernel device such as "mlx4_0" or "rxe0". The default is the
     /// kernel device that owns the local address, or else "soft". Only "soft" has `udp_port`, `mtu`,
@@ -203,5 +212,6 @@ mod tests {
         let [_, major, minor, patch] = NFSRDMA_HOST_VERSION.to_be_bytes();
         assert_eq!(format!("{major}.{minor}.{patch}"), env!("CARGO_PKG_VERSION"));
         assert_eq!(NFSRDMA_HOST_DEFAULT_MAX_MESSAGE, Options::new(&Nfs).max_message);
+        assert_eq!(NFSRDMA_HOST_MAX_THREADS as usize, nfsrdma_rpc::MAX_THREADS);
     }
 }

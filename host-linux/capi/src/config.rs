@@ -56,7 +56,9 @@ impl Settings {
         // SAFETY: this function requires each of `config`'s strings to be null or NUL-terminated.
         // They are copied before it returns.
         let [allow, local, pcap, device, dscp] = texts.map(|text| unsafe { string(text) });
-        if config.flags & !(NFSRDMA_HOST_NO_THREAD | NFSRDMA_HOST_NO_OFFLOAD) != 0 {
+        if config.flags & !(NFSRDMA_HOST_NO_THREAD | NFSRDMA_HOST_NO_OFFLOAD | NFSRDMA_HOST_SHARE)
+            != 0
+        {
             return Err(Failure::invalid("flags", "it has unknown bits"));
         }
         let limit = nonzero(config.max_results).unwrap_or(u32::MAX);
@@ -72,7 +74,25 @@ impl Settings {
         options.pcap = pcap.map(|path| OsStr::from_bytes(path.to_bytes()).into());
         options.device = device.map(|name| (&*name.to_string_lossy()).into()).unwrap_or_default();
         set_numbers(&config, &mut options)?;
-        Ok(Self { options, threaded: config.flags & NFSRDMA_HOST_NO_THREAD == 0 })
+        let threaded = config.flags & NFSRDMA_HOST_NO_THREAD == 0;
+        options.share = threaded || config.flags & NFSRDMA_HOST_SHARE != 0;
+        Ok(Self { options, threaded })
+    }
+
+    /// Calls `open` with the options. An endpoint that would rather not share its UDP port does so if
+    /// the port is taken. Also returns whether a thread keeps a forked child from using the endpoint.
+    pub fn open<T>(
+        &self,
+        open: impl Fn(&Options) -> std::result::Result<T, Error>,
+    ) -> Result<(T, bool)> {
+        match open(&self.options) {
+            Err(Error::Device(nfsrdma_soft::Error::PortTaken(_))) if !self.options.share => {
+                let mut options = self.options.clone();
+                options.share = true;
+                Ok((open(&options)?, true))
+            }
+            opened => Ok((opened?, self.options.share)),
+        }
     }
 }
 

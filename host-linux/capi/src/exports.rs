@@ -50,19 +50,52 @@ pub unsafe extern "C" fn nfsrdma_host_listen(
     config: *const nfsrdma_host_config,
     endpoint: *mut *mut nfsrdma_host_endpoint,
 ) -> nfsrdma_host_result {
-    guard(|| {
-        check(endpoint, "endpoint")?;
-        // SAFETY: the header requires `config` to be null or readable for its `size`, with strings
-        // that are null or NUL-terminated.
-        let settings = unsafe { Settings::read(config)? };
-        // SAFETY: the header requires `host` to be null or a NUL-terminated string.
-        let address = unsafe { resolve(host, port)? };
-        let opened = Handle::open(Host::listen(address, &settings.options)?, settings.threaded)?;
-        // SAFETY: `check` found `endpoint` aligned and not null, and the header then requires it to
-        // be writable for one pointer.
-        unsafe { endpoint.write(opened) };
-        Ok(NFSRDMA_HOST_OK)
-    })
+    // SAFETY: the requirements are the same, with room for one pointer in `endpoint`.
+    guard(|| unsafe { listen(host, port, config, 1, (endpoint, "endpoint")) })
+}
+
+/// Makes a server with an endpoint for each of 1 to `NFSRDMA_HOST_MAX_THREADS` threads, and writes
+/// them to the array `endpoints`. Each new client goes to the endpoint that has the fewest, and stays
+/// there. The endpoints share no lock but for setting connections up, and `max_connections` limits
+/// them together. The first listens for them all, so close it last.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_host_listen_threads(
+    host: *const c_char,
+    port: u16,
+    config: *const nfsrdma_host_config,
+    threads: u32,
+    endpoints: *mut *mut nfsrdma_host_endpoint,
+) -> nfsrdma_host_result {
+    // SAFETY: the header requires the same of the arguments, and `endpoints` to have `threads` places.
+    guard(|| unsafe { listen(host, port, config, threads as usize, (endpoints, "endpoints")) })
+}
+
+/// # Safety
+///
+/// The pointers are as the header requires, and `out` has room for `threads` pointers.
+unsafe fn listen(
+    host: *const c_char,
+    port: u16,
+    config: *const nfsrdma_host_config,
+    threads: usize,
+    (out, name): (*mut *mut nfsrdma_host_endpoint, &str),
+) -> failure::Result<nfsrdma_host_result> {
+    check(out, name)?;
+    // SAFETY: the header requires `config` to be null or readable for its `size`, with strings that
+    // are null or NUL-terminated.
+    let settings = unsafe { Settings::read(config)? };
+    // SAFETY: the header requires `host` to be null or a NUL-terminated string.
+    let address = unsafe { resolve(host, port)? };
+    let mut opened = Vec::new();
+    for host in Host::listen(address, &settings, threads)? {
+        let handle = Handle::open(host, settings.threaded);
+        opened
+            .push(handle.inspect_err(|_| opened.iter().for_each(|one| drop(Handle::close(*one))))?);
+    }
+    // SAFETY: `check` found `out` aligned and not null, and it then has room for `threads` pointers,
+    // which is how many were opened.
+    unsafe { out.copy_from_nonoverlapping(opened.as_ptr(), opened.len()) };
+    Ok(NFSRDMA_HOST_OK)
 }
 
 /// Makes a client, and starts to connect it. It blocks only to look up a name. The event
@@ -80,10 +113,10 @@ pub unsafe extern "C" fn nfsrdma_host_connect(
         check(connection, "connection")?;
         // SAFETY: the header requires `config` to be null or readable for its `size`, with strings
         // that are null or NUL-terminated.
-        let settings = unsafe { Settings::read(config)? };
+        let mut settings = unsafe { Settings::read(config)? };
         // SAFETY: the header requires `host` to be null or a NUL-terminated string.
         let address = unsafe { resolve(host, port)? };
-        let (client, number) = Host::connect(address, settings.options)?;
+        let (client, number) = Host::connect(address, &mut settings)?;
         let opened = Handle::open(client, settings.threaded)?;
         // SAFETY: `check` found `endpoint` and `connection` aligned and not null, and the header
         // then requires each to be writable for one value.

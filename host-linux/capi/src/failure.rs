@@ -61,9 +61,11 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        use nfsrdma_soft::Error::{LinkTooSmall, NoRoute, NoZone, NotLocal, PortTaken};
+        use nfsrdma_soft::Error::{
+            CmPortTaken, LinkTooSmall, NoRoute, NoZone, NotLocal, NotShared, PortTaken,
+        };
         let code = match &error {
-            Error::Device(PortTaken(_)) => NFSRDMA_HOST_ERR_IN_USE,
+            Error::Device(PortTaken(_) | CmPortTaken(_) | NotShared(..)) => NFSRDMA_HOST_ERR_IN_USE,
             Error::Device(NotLocal(_) | NoZone(_) | NoRoute(..) | LinkTooSmall(..)) => {
                 NFSRDMA_HOST_ERR_ADDRESS
             }

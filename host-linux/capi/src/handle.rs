@@ -53,7 +53,7 @@ impl Handle {
         if threaded {
             descriptors = descriptors.with_thread().map_err(no_descriptor)?;
         }
-        let process = threaded.then(std::process::id);
+        let process = host.has_thread.then(std::process::id);
         let progress = ProgressThread::start(host, descriptors)
             .map_err(|why| Failure::system("start a thread", why))?;
         Ok(std::ptr::without_provenance_mut(OPEN.insert(Self { progress, descriptor, process })))
@@ -64,7 +64,7 @@ impl Handle {
         let handle = OPEN.find(endpoint.addr()).ok_or_else(stale)?;
         if handle.process.is_some_and(|process| process != std::process::id()) {
             let text = "the endpoint's thread did not survive fork: create the endpoint after \
-                        forking, or with NFSRDMA_HOST_NO_THREAD";
+                        forking, or with NFSRDMA_HOST_NO_THREAD on a port that is not shared";
             return Err(Failure::of(NFSRDMA_HOST_ERR_STALE, text));
         }
         Ok(handle)

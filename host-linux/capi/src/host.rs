@@ -3,6 +3,7 @@
 use crate::abi::nfsrdma_host_event_kind::*;
 use crate::abi::nfsrdma_host_result::{self as Code, *};
 use crate::abi::{nfsrdma_host_connection as Number, nfsrdma_host_event};
+use crate::config::Settings;
 use crate::event::{Event, EventStorage, Unusable};
 use crate::failure::{Failure, Result};
 use nfsrdma_core::rpc::message::{Direction, identify};
@@ -38,6 +39,8 @@ struct Connection {
 pub struct Host {
     endpoint: Endpoint,
     is_server: bool,
+    /// Whether it needs a thread, its progress thread or that of a shared port.
+    pub has_thread: bool,
     connections: HashMap<ConnectionId, Connection>,
     ids: HashMap<Number, ConnectionId>,
     /// The connections that may have an event.
@@ -46,20 +49,33 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn listen(address: SocketAddr, options: &Options) -> Result<Self> {
-        Ok(Self::new(Endpoint::listen_and_accept(address, options)?, true))
+    /// A server's hosts, one for each thread.
+    pub fn listen(address: SocketAddr, settings: &Settings, threads: usize) -> Result<Vec<Self>> {
+        let (endpoints, has_thread) =
+            settings.open(|options| Endpoint::listen_for_threads(address, options, threads))?;
+        let has_thread = has_thread || threads > 1;
+        Ok(endpoints
+            .into_iter()
+            .map(|one| Self::new(one.accepting_all(), true, has_thread))
+            .collect())
     }
 
-    pub fn connect(server: SocketAddr, mut options: Options) -> Result<(Self, Number)> {
-        options.max_connections = 1;
-        let mut host = Self::new(Endpoint::client_of(server, &options)?, false);
+    pub fn connect(server: SocketAddr, settings: &mut Settings) -> Result<(Self, Number)> {
+        settings.options.max_connections = 1;
+        let (endpoint, has_thread) =
+            settings.open(|options| Endpoint::client_of(server, options))?;
+        let mut host = Self::new(endpoint, false, has_thread);
         let id = host.endpoint.connect(server)?;
         let number = host.add(id, host.endpoint.peer(id).unwrap_or(server));
         Ok((host, number))
     }
 
-    fn new(endpoint: Endpoint, is_server: bool) -> Self {
+    fn new(mut endpoint: Endpoint, is_server: bool, has_thread: bool) -> Self {
+        if has_thread {
+            endpoint.close_on_fork();
+        }
         Self {
+            has_thread,
             endpoint,
             is_server,
             connections: HashMap::new(),

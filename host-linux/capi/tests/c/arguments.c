@@ -78,7 +78,7 @@ static void structs_can_grow_but_not_shrink(void)
     FAILS(nfsrdma_host_listen(address, PORT, &config.known, &server), UNSUPPORTED, "lacks");
     config.later = 0;
     OK(nfsrdma_host_listen(address, PORT, &config.known, &server));
-    FAILS(nfsrdma_host_listen(address, PORT, NULL, &second), IN_USE, "4791");
+    FAILS(nfsrdma_host_listen(address, PORT, NULL, &second), IN_USE, "RDMA port 20049");
 
     nfsrdma_host_event event = {.size = sizeof event - 1};
     FAILS(nfsrdma_host_next_event(server, &event), SIZE, "event");
@@ -150,8 +150,38 @@ static void child_can_use_only_an_endpoint_without_a_thread(uint32_t flags)
     if (child == 0)
         _exit(-nfsrdma_host_close(server));
     CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
-    CHECK(-WEXITSTATUS(status) == (flags ? NFSRDMA_HOST_OK : NFSRDMA_HOST_ERR_STALE));
+    CHECK(-WEXITSTATUS(status) == (flags == NFSRDMA_HOST_NO_THREAD ? NFSRDMA_HOST_OK : NFSRDMA_HOST_ERR_STALE));
     OK(nfsrdma_host_close(server));
+}
+
+static void only_an_endpoint_without_a_thread_keeps_its_address_to_itself(void)
+{
+    nfsrdma_host_endpoint *first, *second;
+    const nfsrdma_host_config *no_thread = CONFIG(.flags = NFSRDMA_HOST_NO_THREAD);
+    OK(nfsrdma_host_listen(address, PORT, no_thread, &first));
+    FAILS(nfsrdma_host_listen(address, PORT + 1, NULL, &second), IN_USE, "UDP port 4791");
+    OK(nfsrdma_host_close(first));
+    OK(nfsrdma_host_listen(address, PORT, NULL, &first));
+    OK(nfsrdma_host_listen(address, PORT + 1, no_thread, &second));
+    OK(nfsrdma_host_close(first));
+    OK(nfsrdma_host_close(second));
+}
+
+static void child_does_not_hold_its_parents_port(void)
+{
+    nfsrdma_host_endpoint *server;
+    int up[2], down[2];
+    char byte;
+    CHECK(!pipe(up) && !pipe(down));
+    OK(nfsrdma_host_listen(address, PORT, NULL, &server));
+    pid_t child = fork();
+    if (child == 0)
+        _exit(close(down[1]) || write(up[1], "", 1) != 1 || read(down[0], &byte, 1));
+    CHECK(read(up[0], &byte, 1) == 1);
+    OK(nfsrdma_host_close(server));
+    OK(nfsrdma_host_listen(address, PORT, CONFIG(.flags = NFSRDMA_HOST_NO_THREAD), &server));
+    OK(nfsrdma_host_close(server));
+    CHECK(!close(down[1]) && waitpid(child, NULL, 0) == child);
 }
 
 int main(int argc, char **argv)
@@ -165,5 +195,8 @@ int main(int argc, char **argv)
     bad_handles_are_refused();
     child_can_use_only_an_endpoint_without_a_thread(0);
     child_can_use_only_an_endpoint_without_a_thread(NFSRDMA_HOST_NO_THREAD);
+    child_can_use_only_an_endpoint_without_a_thread(NFSRDMA_HOST_NO_THREAD | NFSRDMA_HOST_SHARE);
+    only_an_endpoint_without_a_thread_keeps_its_address_to_itself();
+    child_does_not_hold_its_parents_port();
     return 0;
 }

@@ -197,6 +197,25 @@ static void thread_takes_no_signal(void)
     OK(nfsrdma_host_close(server.endpoint));
 }
 
+static void clients_go_to_each_threads_endpoint_in_turn(void)
+{
+    nfsrdma_host_endpoint *endpoints[2];
+    FAILS(nfsrdma_host_listen_threads(address, PORT, NULL, 0, endpoints), INVALID, "threads");
+    FAILS(nfsrdma_host_listen_threads(address, PORT, NULL, 2, NULL), NULL, "endpoints");
+    OK(nfsrdma_host_listen_threads(address, PORT, CONFIG(.max_connections = 2), 2, endpoints));
+    struct end clients[3];
+    for (int nth = 0; nth < 2; nth++) {
+        clients[nth] = connect_with(NULL);
+        meet(&(struct end){.endpoint = endpoints[1 - nth]}, clients[nth]);
+    }
+    clients[2] = connect_with(NULL);
+    EXPECT(clients[2], ENDED, ERR_REJECTED);
+    for (int nth = 0; nth < 3; nth++)
+        OK(nfsrdma_host_close(clients[nth].endpoint));
+    OK(nfsrdma_host_close(endpoints[1]));
+    OK(nfsrdma_host_close(endpoints[0]));
+}
+
 int main(int argc, char **argv)
 {
     CHECK(argc == 2);
@@ -206,6 +225,7 @@ int main(int argc, char **argv)
     descriptor_alone_runs_the_timers();
     stranger_is_rejected_and_an_idle_server_sleeps();
     packets_have_their_senders_dscp();
+    clients_go_to_each_threads_endpoint_in_turn();
     thread_takes_no_signal();
     return 0;
 }
