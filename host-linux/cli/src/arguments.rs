@@ -97,6 +97,10 @@ mod tests {
             };
             let mut say = |fact: String| lines.push(format!("{name} {flag}: {fact}"));
             say(format!("{:?}", argument.get_action()));
+            if matches!(argument.get_action(), clap::ArgAction::Append) {
+                // A flag that can be repeated can also be given once.
+                say("Set".into());
+            }
             argument.get_short().into_iter().for_each(|short| say(format!("short -{short}")));
             argument.get_value_delimiter().into_iter().for_each(|c| say(format!("split at {c}")));
             if argument.get_action().takes_values() {

@@ -2,7 +2,8 @@
 
 use crate::failure::Failure;
 use clap::Args;
-use nfsrdma_rpc::{Binding, DeviceChoice, Dscp, IpNet, Mtu, Options, ScopedNet};
+use clap::builder::RangedU64ValueParser;
+use nfsrdma_rpc::{Binding, DeviceChoice, Dscp, IpNet, MAX_THREADS, Mtu, Options, ScopedNet};
 use nfsrdma_soft::Scoped;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -48,8 +49,16 @@ impl Device {
         options.offload = !self.no_offload;
         options.mtu = self.path_mtu.unwrap_or(options.mtu);
         options.pcap = self.pcap.clone();
+        options.watcher = std::env::current_exe().ok();
         options
     }
+}
+
+#[derive(Args)]
+pub struct Threads {
+    /// Spread the connections over this many threads, up to 64. Limits hold for them together
+    #[arg(long = "threads", value_name = "N", default_value_t = 1, value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_THREADS as u64))]
+    pub count: usize,
 }
 
 #[derive(Args)]

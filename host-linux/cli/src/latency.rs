@@ -25,6 +25,10 @@ impl Recorder {
         self.0.saturating_record(time.as_nanos() as u64);
     }
 
+    pub fn add(&mut self, other: &Self) {
+        self.0.add(&other.0).expect("both have the same bounds");
+    }
+
     pub fn count(&self) -> u64 {
         self.0.len()
     }

@@ -23,6 +23,9 @@ use output::Output;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == nfsrdma_soft::WATCHER_NAME) {
+        return nfsrdma_soft::run_watcher().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let Arguments { command, json, verbose } = match Arguments::read() {
         Ok(arguments) => arguments,
         Err(error) if error.use_stderr() && Arguments::seem_to_want_json() => {

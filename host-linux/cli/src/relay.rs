@@ -2,7 +2,7 @@
 
 use crate::address::HostPort;
 use crate::failure::Failure;
-use crate::flags::{Admission, Device, SOFT, stop_signal};
+use crate::flags::{Admission, Device, SOFT, Threads, stop_signal};
 use clap::Args;
 use nfsrdma_rpc::{NFS_PORT, Nfs, Options, Relay, Upstream};
 use std::os::fd::AsFd;
@@ -24,6 +24,8 @@ pub struct Gateway {
     #[command(flatten)]
     admission: Admission,
     #[command(flatten)]
+    threads: Threads,
+    #[command(flatten)]
     device: Device,
 }
 
@@ -37,6 +39,8 @@ pub struct Proxy {
     upstream: HostPort,
     #[command(flatten)]
     admission: Admission,
+    #[command(flatten)]
+    threads: Threads,
     #[command(flatten)]
     device: Device,
 }
@@ -58,7 +62,7 @@ impl Gateway {
         upstream.zone = std::mem::take(&mut options.zone);
         upstream.reserved_port = self.resvport;
         let first = upstream.addresses[0];
-        let relay = Relay::gateway(listen, upstream, &options)?;
+        let relay = Relay::gateway_on_threads(listen, upstream, &options, self.threads.count)?;
         self.admission.log();
         tracing::info!(%listen, upstream = %first, device = %relay.device(), "gateway listening");
         serve(relay, &stop)
@@ -71,7 +75,7 @@ impl Proxy {
         let options = options(&self.device, &self.admission);
         let listen = self.listen.resolve_one(TCP_NFS_PORT, None)?;
         let upstream = self.upstream.resolve_one(NFS_PORT, options.bind)?;
-        let relay = Relay::proxy(listen, upstream, &options)?;
+        let relay = Relay::proxy_on_threads(listen, upstream, &options, self.threads.count)?;
         self.admission.log();
         tracing::info!(%listen, %upstream, device = %relay.device(), "proxy listening");
         serve(relay, &stop)

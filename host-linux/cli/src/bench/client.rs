@@ -1,5 +1,6 @@
 //! Runs one workload against the benchmark's server.
 
+use super::on_threads;
 use super::program::{self, Operation, Outgoing, PatternBuffer};
 use crate::failure::Failure;
 use crate::latency::{Latency, Recorder};
@@ -10,6 +11,7 @@ use nfsrdma_rpc::{
 };
 use serde::Serialize;
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 /// How long the server may go without answering anything, or moving any data.
@@ -35,6 +37,48 @@ pub struct Measurement {
     /// Data in both directions together.
     pub gigabits_per_second: f64,
     pub latency_us: Latency,
+}
+
+impl Measurement {
+    /// Of clients that ran the workload at the same time.
+    fn new(workload: &Workload, runs: &[(Recorder, Duration)]) -> Self {
+        let &Workload { name, operation, bytes, in_flight } = workload;
+        let mut times = Recorder::new();
+        runs.iter().for_each(|(one, _)| times.add(one));
+        let longest = runs.iter().map(|(_, took)| *took).max().unwrap_or_default();
+        let calls_per_second = times.count() as f64 / longest.as_secs_f64();
+        let moved =
+            bytes * (usize::from(operation.sends_data()) + usize::from(operation.returns_data()));
+        Self {
+            name,
+            bytes,
+            in_flight: in_flight * runs.len(),
+            calls: times.count(),
+            calls_per_second,
+            gigabits_per_second: calls_per_second * moved as f64 * 8e-9,
+            latency_us: times.summary(),
+        }
+    }
+}
+
+/// Has every client run the workload at once, each on a thread of its own.
+pub fn run_all(
+    clients: &mut [Client],
+    workload: &Workload,
+    duration: Duration,
+) -> Result<Measurement, Failure> {
+    let running = AtomicUsize::new(clients.len());
+    let runs = on_threads(clients.iter_mut(), |client| {
+        let run = client.run(workload, duration);
+        running.fetch_sub(1, Ordering::Relaxed);
+        // A client that is done must go on answering its server, or it would look dead.
+        while run.is_ok() && running.load(Ordering::Relaxed) > 0 {
+            client.endpoint.wait(Some(Duration::from_millis(1)))?;
+            client.endpoint.drive()?;
+        }
+        run
+    })?;
+    Ok(Measurement::new(workload, &runs))
 }
 
 pub struct Client {
@@ -64,9 +108,13 @@ impl Client {
             || wait.is_some_and(|wait| wait.reason == WaitingFor::Congestion)
     }
 
-    /// Makes calls for `duration`, and at least one.
-    pub fn run(&mut self, workload: &Workload, duration: Duration) -> Result<Measurement, Failure> {
-        let &Workload { name, operation, bytes, in_flight } = workload;
+    /// Makes calls for `duration`, and at least one. Returns their latencies, and how long it took.
+    fn run(
+        &mut self,
+        workload: &Workload,
+        duration: Duration,
+    ) -> Result<(Recorder, Duration), Failure> {
+        let &Workload { operation, bytes, in_flight, .. } = workload;
         let mut times = Recorder::new();
         let mut outstanding = HashMap::new();
         let mut call = Outgoing::default();
@@ -115,20 +163,7 @@ impl Client {
             self.endpoint.wait(Some(left))?;
             self.endpoint.drive()?;
         }
-        let calls = times.count();
-        let calls_per_second = times.count() as f64 / start.elapsed().as_secs_f64();
-        let moved =
-            bytes * (usize::from(operation.sends_data()) + usize::from(operation.returns_data()));
-        let gigabits_per_second = calls_per_second * moved as f64 * 8e-9;
-        Ok(Measurement {
-            name,
-            bytes,
-            in_flight,
-            calls,
-            calls_per_second,
-            gigabits_per_second,
-            latency_us: times.summary(),
-        })
+        Ok((times, start.elapsed()))
     }
 }
 

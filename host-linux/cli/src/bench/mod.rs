@@ -7,17 +7,19 @@ mod server;
 
 use crate::address::HostPort;
 use crate::failure::Failure;
-use crate::flags::{Device, SOFT, allowed, stop_signal, time};
+use crate::flags::{Device, SOFT, Threads, allowed, stop_signal, time};
 use crate::output::Output;
 use crate::ping::Negotiated;
 use clap::Args;
 use client::{Client, Workload};
-use nfsrdma_rpc::{DeviceChoice, Endpoint, Error, KernelError, NFS_PORT, Options, ScopedNet};
+use nfsrdma_rpc::{
+    Counters, DeviceChoice, Endpoint, Error, KernelError, MAX_THREADS, NFS_PORT, Options, ScopedNet,
+};
+use nfsrdma_soft::Error::CmPortTaken;
 use nfsrdma_soft::Scoped;
 use program::{MAX_DATA, Operation, Program};
 use report::{Chunks, RawUdp, Report};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -48,15 +50,18 @@ pub struct Bench {
     #[arg(long, value_name = "TIME", default_value = "800ms", value_parser = time)]
     duration: Duration,
     #[command(flatten)]
+    threads: Threads,
+    #[command(flatten)]
     device: Device,
 }
 
 impl Bench {
     pub fn run(self, output: &Output) -> Result<(), Failure> {
         let mut options = self.device.options(&Program);
-        options.max_connections = 16;
+        let threads = self.threads.count;
+        options.max_connections = MAX_THREADS;
         options.back_credits = 0;
-        if std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1) {
+        if std::thread::available_parallelism().is_ok_and(|cores| cores.get() >= 2 * threads) {
             options.busy_poll = Duration::from_micros(100);
         }
         let report = match (&self.listen, &self.server) {
@@ -64,14 +69,14 @@ impl Bench {
                 options.allow_scoped = allowed(&self.allow);
                 let stop = stop_signal()?;
                 let listen = listen.resolve_one(NFS_PORT, None)?;
-                let endpoint = Endpoint::listen_and_accept(listen, &options)?;
+                let endpoints = Endpoint::listen_for_threads(listen, &options, threads)?;
                 if self.allow.is_empty() {
                     tracing::warn!(
                         "only loopback clients are accepted: name others with --allow CIDR"
                     );
                 }
-                tracing::info!(%listen, device = %endpoint.device(), "bench listening");
-                return server::serve(endpoint, stop.as_fd());
+                tracing::info!(%listen, device = %endpoints[0].device(), "bench listening");
+                return server::serve(endpoints, &stop);
             }
             (None, Some(server)) => {
                 self.measure(server.resolve_one(NFS_PORT, options.bind)?, &options, output)?
@@ -87,30 +92,34 @@ impl Bench {
         options: &Options,
         output: &Output,
     ) -> Result<Report, Failure> {
-        let mut endpoint = Endpoint::client_of(server, options)?;
-        let id = endpoint.connect_and_wait(server)?;
-        let mut client = Client { endpoint, id, xid: 0 };
+        let endpoints = Endpoint::clients_of(server, options, self.threads.count)?;
+        let mut clients = on_threads(endpoints.into_iter(), |mut endpoint| {
+            let id = endpoint.connect_and_wait(server)?;
+            Ok(Client { endpoint, id, xid: 0 })
+        })?;
         let progress = output.progress(WORKLOADS.len() as u64);
         let mut workloads = Vec::new();
         for workload in &WORKLOADS {
             progress.set_message(workload.name);
-            workloads.push(client.run(workload, self.duration)?);
+            workloads.push(client::run_all(&mut clients, workload, self.duration)?);
             progress.inc(1);
         }
-        let endpoint = &client.endpoint;
-        let totals = client.endpoint.counters(id).unwrap_or_default();
+        let &Client { ref endpoint, id, .. } = &clients[0];
+        let total = |field: fn(Counters) -> u64| {
+            clients.iter().filter_map(|client| client.endpoint.counters(client.id)).map(field).sum()
+        };
+        let resent = |client: &Client| client.endpoint.device_counters().packets_resent;
         Ok(Report {
             server,
             negotiated: Negotiated::new(endpoint.terms(id), endpoint.mtu(id), endpoint.device())?,
             workloads,
             counters: Chunks {
-                read_chunks: totals.read_chunks,
-                write_chunks: totals.write_chunks,
-                long_calls: totals.long_calls,
-                long_replies: totals.long_replies,
+                read_chunks: total(|one| one.read_chunks),
+                write_chunks: total(|one| one.write_chunks),
+                long_calls: total(|one| one.long_calls),
+                long_replies: total(|one| one.long_replies),
             },
-            packets_resent: (endpoint.device() == SOFT)
-                .then(|| endpoint.device_counters().packets_resent),
+            packets_resent: (endpoint.device() == SOFT).then(|| clients.iter().map(resent).sum()),
             raw_udp: None,
         })
     }
@@ -120,11 +129,11 @@ impl Bench {
             options.device = DeviceChoice::Soft;
         }
         let own = options.bind.map_or_else(|| options.device.own_address(), Ok)?;
-        let (endpoint, address) = listen_locally(own, options.clone())?;
-        options.udp_port = endpoint.udp_address().port();
+        let (endpoints, address) = listen_locally(own, options.clone(), self.threads.count)?;
+        options.udp_port = endpoints[0].udp_address().port();
         let (stop, stopper) =
             UnixStream::pair().map_err(|error| Failure::System("make a socket pair", error))?;
-        let server = std::thread::spawn(move || server::serve(endpoint, stop.as_fd()));
+        let server = std::thread::spawn(move || server::serve(endpoints, &stop));
         let report = self.measure(address, &options, output);
         drop(stopper);
         server.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
@@ -146,8 +155,30 @@ impl Bench {
     }
 }
 
-/// The built-in server's endpoint and address. It avoids the ports that a real server would use.
-fn listen_locally(own: IpAddr, mut options: Options) -> Result<(Endpoint, SocketAddr), Error> {
+/// Runs `work` for the first item on this thread, and for each other on a thread of its own.
+fn on_threads<I: Send, T: Send>(
+    mut items: impl Iterator<Item = I>,
+    work: impl Fn(I) -> Result<T, Failure> + Sync,
+) -> Result<Vec<T>, Failure> {
+    std::thread::scope(|scope| {
+        let first = items.next();
+        let others: Vec<_> = items.map(|item| scope.spawn(|| work(item))).collect();
+        let first = first.map(&work);
+        let joined = others
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        first.into_iter().chain(joined).collect()
+    })
+}
+
+/// The built-in server's endpoints and address. It avoids the ports that a real server would use.
+fn listen_locally(
+    own: IpAddr,
+    mut options: Options,
+    threads: usize,
+) -> Result<(Vec<Endpoint>, SocketAddr), Error> {
+    // Its only clients are in this process.
+    options.watcher = None;
     if options.device != DeviceChoice::Soft {
         options.allow = Some(vec![own.into()]);
     } else if options.pcap.take().is_none() {
@@ -159,11 +190,13 @@ fn listen_locally(own: IpAddr, mut options: Options) -> Result<(Endpoint, Socket
     let first = if options.device == DeviceChoice::Soft { NFS_PORT } else { NFS_PORT + 1000 };
     let mut address = Scoped::new(own, options.zone).with_port(first);
     loop {
-        match Endpoint::listen_and_accept(address, &options) {
-            Err(Error::Kernel(KernelError::PortTaken(_))) if address.port() < first + 16 => {
+        match Endpoint::listen_for_threads(address, &options, threads) {
+            Err(Error::Kernel(KernelError::PortTaken(_)) | Error::Device(CmPortTaken(_)))
+                if address.port() < first + 16 =>
+            {
                 address.set_port(address.port() + 1);
             }
-            result => return result.map(|endpoint| (endpoint, address)),
+            result => return result.map(|endpoints| (endpoints, address)),
         }
     }
 }

@@ -1,16 +1,28 @@
 //! The benchmark's server.
 
+use super::on_threads;
 use super::program::{self, Outgoing, PatternBuffer};
 use crate::failure::Failure;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use nfsrdma_rpc::{ConnectionId, Endpoint, EndpointEvent, Message};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 
 const STOP: Token = Token(0);
 
-/// Serves until `stop` is readable. The endpoint is one from `Endpoint::listen_and_accept`.
-pub fn serve(mut endpoint: Endpoint, stop: BorrowedFd<'_>) -> Result<(), Failure> {
+/// Serves each endpoint on a thread of its own, until `stop` is readable or one of them fails.
+pub fn serve(endpoints: Vec<Endpoint>, stop: &UnixStream) -> Result<(), Failure> {
+    let serve = |endpoint: Endpoint| {
+        // Shutting it down makes it readable, and so stops the other threads.
+        serve_one(endpoint.accepting_all(), stop.as_fd())
+            .inspect_err(|_| _ = stop.shutdown(Shutdown::Read))
+    };
+    on_threads(endpoints.into_iter(), serve).map(drop)
+}
+
+fn serve_one(mut endpoint: Endpoint, stop: BorrowedFd<'_>) -> Result<(), Failure> {
     let failed = |error| Failure::System("poll", error);
     let mut poll = Poll::new().map_err(failed)?;
     let mut events = Events::with_capacity(2);

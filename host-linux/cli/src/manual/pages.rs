@@ -36,6 +36,8 @@ pub const PAGES: &[Page] = &[
              where there is one. Its own software device, `soft`, speaks RoCEv2 on a UDP socket, and \
              needs no card, no kernel module and no root.",
             PORTS,
+            "Up to 256 of one user's processes and threads share that port of an address. A process \
+             named `nfsrdma-watch` runs beside each, and tells its peers if it is killed.",
             "An address is HOST, HOST:PORT or [IPV6]:PORT. An IPv6 link-local one needs its zone, as in \
              fe80::1%eth0. A TIME is a number of seconds, or has a unit, as in 500ms. With `--json`, a failure's `error` is the name beside its exit code.",
         ],
