@@ -9,7 +9,7 @@ absolute = $(if $(word 2,$($1)),$(error $1 cannot have a space),$(abspath $($1))
 WHERE = $(foreach name,PREFIX LIBDIR UNITDIR SYSCONFDIR DESTDIR,$(name)='$(call absolute,$(name))')
 
 .PHONY: build install install-command uninstall deb test test-long fetch lint api unit-build release-build \
-  unit verify c c-core c-host firmware examples released-examples package programs network lab-build lab \
+  released-build unit verify c c-core c-host firmware examples released-examples package programs network lab-build lab \
   lab-all crates install-from-git fresh-root soak fuzz mutants bench endurance
 .NOTPARALLEL:
 
@@ -40,7 +40,7 @@ deb:
 # cargo locks. `verify` has the highest priority, because its proofs have time limits. The targets
 # after the -- have tests that depend on timing, so they run alone.
 test:
-	+@tests/run-targets verify fetch 'release-build lab-build firmware c-core' 'lint unit-build api' -- \
+	+@tests/run-targets verify fetch 'release-build lab-build firmware c-core' 'lint unit-build api released-build' -- \
 	  unit c-host examples released-examples package programs network lab
 
 # The checks that are too slow for `test`. They take hours.
@@ -77,6 +77,10 @@ unit-build:
 
 release-build:
 	$(OPTIMISED_TESTS) --no-run
+
+# The released commit's command, which `network` runs beside this tree's.
+released-build:
+	tests/compat/command
 
 verify:
 	verification/proofs/run
