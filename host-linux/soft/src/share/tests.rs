@@ -161,7 +161,8 @@ fn members_that_start_at_once_form_one_group() {
             (0..6).map(|_| std::thread::spawn(move || Member::join(port))).collect();
         let mut members: Vec<_> =
             threads.into_iter().map(|thread| thread.join().unwrap()).collect();
-        assert_eq!(bound::sockets_on(port).unwrap().len(), SOCKETS);
+        // The kernel's list can skip or repeat a line while other tests open and close sockets.
+        assert!((0..100).any(|_| bound::sockets_on(port).unwrap().len() == SOCKETS));
         for member in &mut members {
             UdpSocket::bind("127.0.0.1:0")
                 .unwrap()
