@@ -31,7 +31,7 @@ static void bad_settings_are_named(void)
     FAILS(nfsrdma_host_listen(address, PORT, ODD(CONFIG()), &out), MISALIGNED, "config");
     FAILS(nfsrdma_host_listen(address, 0, NULL, &out), INVALID, "port");
     FAILS(nfsrdma_host_listen("", PORT, NULL, &out), ADDRESS, "host");
-    FAILS(LISTEN(.flags = 4), INVALID, "flags");
+    FAILS(LISTEN(.flags = 1 << 30), INVALID, "flags");
     FAILS(LISTEN(.udp_port = 65536), INVALID, "udp_port");
     FAILS(LISTEN(.credits = 1025), INVALID, "credits");
     FAILS(LISTEN(.back_credits = 65537), INVALID, "back_credits");
