@@ -163,3 +163,26 @@ impl ReadBudget {
         of_share.min(u64::from(self.limit).saturating_sub(self.bytes.plus(self.promised))) as u32
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_counts_until_two_periods_have_ended() {
+        let mut charges = Charges::default();
+        let mut reads = ReadBudget::new(1 << 20);
+        let charge = Charge { bytes: 1024, reading: 1024, is_reader: true };
+        charges.replace(&mut reads, (0, Charge::default()), Some((0, charge)));
+        for (readers, has_lapsed) in [(1, false), (1, false), (0, true), (0, true)] {
+            assert_eq!((reads.readers, charges.has_lapsed(0)), (readers, has_lapsed));
+            charges.next_period(&mut reads);
+        }
+    }
+
+    #[test]
+    fn a_part_is_half_a_share_and_a_first_part_fits_the_room() {
+        let reads = ReadBudget { limit: 64 << 10, bytes: 60 << 10, promised: 1 << 10, readers: 2 };
+        assert_eq!([1024, 0].map(|own| reads.longest_part(own)), [16 << 10, 3 << 10]);
+    }
+}

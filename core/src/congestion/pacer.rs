@@ -64,3 +64,25 @@ impl Pacer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_can_be_sent_in_pieces() {
+        let mut pacer = Pacer::default();
+        pacer.update(Instant::ZERO, true);
+        pacer.on_sent(Instant::ZERO, 5);
+        assert_eq!(pacer.allowance(), BURST - 5);
+    }
+
+    #[test]
+    fn pacing_ends_only_below_the_shortest_gap() {
+        for (gap, narrower) in [(5333, MIN_GAP), (5332, 0)] {
+            let mut pacer = Pacer { gap, ..Pacer::default() };
+            pacer.on_sent(Instant::ZERO, INTERVAL);
+            assert_eq!(pacer.gap, narrower);
+        }
+    }
+}

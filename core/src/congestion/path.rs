@@ -217,3 +217,87 @@ impl Path {
         !next.is_some_and(|next| turn.permits(next))
     }
 }
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::Timeout;
+    use core::net::{IpAddr, Ipv4Addr};
+
+    const SECOND: u64 = 1_000_000_000;
+
+    pub fn path(limit: u32) -> Path {
+        let address = IpAddr::V4(Ipv4Addr::LOCALHOST);
+        Path::new(Route::new(address, address), Mtu::M1024, limit)
+    }
+
+    /// A path with one member.
+    struct Rig {
+        path: Path,
+        member: Member,
+        reads: ReadBudget,
+    }
+
+    impl Rig {
+        fn new() -> Self {
+            Self { path: path(1 << 20), member: Member::default(), reads: ReadBudget::new(1 << 20) }
+        }
+
+        /// The member has READ responses in flight, and nothing more to send.
+        fn report(&mut self, nanos: u64, in_flight: u32, signals: Signals) {
+            let route = self.path.key;
+            let report = Report {
+                route: &route,
+                mtu: Mtu::M1024,
+                signals,
+                unacked: 0,
+                in_flight,
+                reading: in_flight,
+                awaits_ack: true,
+                next: None,
+                rtt: None,
+                timeout: Timeout::new(14).unwrap(),
+                retry_count: 7,
+            };
+            let now = Instant::ZERO.after(nanos);
+            self.path.update(&mut self.member, &mut self.reads, now, &report);
+        }
+    }
+
+    #[test]
+    fn only_sending_or_an_answer_renews_a_charge() {
+        let mut rig = Rig::new();
+        rig.report(0, 4, Signals::empty());
+        assert_eq!(rig.reads.readers, 1);
+        for (in_flight, signals, period) in
+            [(4, Signals::empty(), 0), (5, Signals::empty(), 2), (4, Signals::ANSWERED, 3)]
+        {
+            rig.path.charges.next_period(&mut rig.reads);
+            rig.report(0, in_flight, signals);
+            assert_eq!(rig.member.period, period);
+        }
+    }
+
+    #[test]
+    fn after_an_answer_what_is_still_in_flight_is_a_round_trip_old() {
+        let rtt = Rtt::updated(None, 1000);
+        for (in_flight, sent_at) in [(2, SECOND - u64::from(rtt.mean())), (0, 0)] {
+            let mut rig = Rig::new();
+            rig.path.rtt = Some(rtt);
+            rig.report(0, 4, Signals::empty());
+            rig.report(SECOND, in_flight, Signals::ANSWERED);
+            assert_eq!(rig.member.sent_at.as_nanos(), sent_at);
+        }
+    }
+
+    #[test]
+    fn silence_is_counted_from_the_first_send_that_has_no_answer() {
+        for (first_send, is_silent) in [(0, true), (SECOND, false)] {
+            let mut rig = Rig::new();
+            rig.path.await_answer(Instant::ZERO.after(first_send));
+            rig.path.await_answer(Instant::ZERO.after(SECOND));
+            rig.report(SECOND + SECOND / 10, 0, Signals::TIMED_OUT);
+            assert_eq!(rig.path.silent, is_silent);
+        }
+    }
+}

@@ -209,3 +209,78 @@ impl Path {
             << self.lapses.min(MAX_DOUBLINGS)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::congestion::path::tests::path;
+    use crate::qp::requester::Rtt;
+
+    const MTU: Mtu = Mtu::M1024;
+
+    /// A path with a window of `window` packets, of which `in_flight` are used.
+    fn loaded(window: u32, in_flight: u64) -> Path {
+        let mut path = path(window << 10);
+        path.window.grow(window, MTU);
+        path.charges.current.bytes = in_flight << 10;
+        path
+    }
+
+    fn offer(next: Next, wanted: u32, longest: u32) -> Offer {
+        Offer { next, mtu: MTU, wanted, longest }
+    }
+
+    #[test]
+    fn a_turn_needs_room_for_what_it_sends_up_to_a_gso_batch() {
+        let reads = ReadBudget::new(1 << 20);
+        for (next, wanted, longest, needed) in [
+            (Next::Data, 9, 200, 9),
+            (Next::Data, 200, 9, 9),
+            (Next::Data, 200, 200, 64),
+            (Next::Read, 128, 200, 128),
+        ] {
+            let fits = |room: u64| {
+                loaded(256, 256 - room).has_room_for(&offer(next, wanted, longest), &reads)
+            };
+            assert_eq!([needed - 1, needed].map(fits), [false, true], "{wanted} {longest}");
+        }
+        assert!(loaded(8, 0).has_room_for(&offer(Next::Read, 64, 64), &reads));
+    }
+
+    #[test]
+    fn only_a_paths_first_read_may_exceed_the_budget() {
+        let reads = ReadBudget { limit: 16 << 10, bytes: 8 << 10, promised: 0, readers: 1 };
+        for (reading, wanted, fits) in [(8, 8, true), (8, 9, false), (0, 9, true)] {
+            let mut path = loaded(256, 8);
+            path.charges.current.reading = reading << 10;
+            assert_eq!(path.has_room_for(&offer(Next::Read, wanted, 64), &reads), fits);
+        }
+    }
+
+    #[test]
+    fn the_window_is_in_use_from_a_quarter_or_for_reads_an_eighth() {
+        for (next, enough) in [(Next::Data, 60), (Next::Read, 28)] {
+            for (wanted, is_limited) in [(enough - 1, false), (enough, true)] {
+                let mut path = loaded(256, 4);
+                let mut reads = ReadBudget::new(1 << 20);
+                path.start_turn(&offer(next, wanted, 64), &mut reads, Instant::ZERO);
+                let promised = if next == Next::Read { u64::from(wanted) << 10 } else { 0 };
+                assert_eq!((path.limited, reads.promised), (is_limited, promised));
+            }
+        }
+    }
+
+    #[test]
+    fn a_period_is_at_least_the_time_in_which_an_answer_is_overdue() {
+        let slow = Rtt::updated(None, 5_000_000);
+        let fast = Rtt::updated(None, 5_000);
+        for (rtt, lapses, length) in
+            [(slow, 0, slow.overdue_after()), (fast, 1, 2 * MIN_PERIOD), (fast, 9, 16 * MIN_PERIOD)]
+        {
+            let mut path = loaded(16, 0);
+            path.rtt = Some(rtt);
+            path.lapses = lapses;
+            assert_eq!(path.period_length(), length);
+        }
+    }
+}

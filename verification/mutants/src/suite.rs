@@ -5,7 +5,7 @@ use serde::Deserialize;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-const PACKAGES: [&str; 2] = ["-pnfsrdma-sim", "-pnfsrdma-soak"];
+const PACKAGES: [&str; 3] = ["-pnfsrdma-core", "-pnfsrdma-sim", "-pnfsrdma-soak"];
 
 /// The longest that a quick test takes.
 const QUICK: Duration = Duration::from_millis(100);

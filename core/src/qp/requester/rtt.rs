@@ -11,7 +11,7 @@ pub(crate) struct Rtt {
 
 impl Rtt {
     /// The estimate after one more sample.
-    pub(super) fn updated(known: Option<Self>, sample: u32) -> Self {
+    pub(crate) fn updated(known: Option<Self>, sample: u32) -> Self {
         let (mean, deviation) =
             known.map_or((sample, sample >> 1), |known| (known.mean(), known.deviation));
         Self {

@@ -256,3 +256,13 @@ fn only_sqd_drains_and_until_it_has_it_waits_for_the_peer() {
     net.post(a, 2, Operation::Write(b.remote(0)), &[]);
     assert!(matches!(net.waiting_for(a).unwrap().reason, WaitingFor::Ack(_)));
 }
+
+#[test]
+fn the_mask_has_a_bit_for_the_state_the_current_state_and_the_drain_notice() {
+    let mut attributes = Attributes::to(Sqd);
+    attributes.current_state = Some(Rts);
+    attributes.notify_drained = Some(true);
+    let expected =
+        AttributeMask::STATE | AttributeMask::CUR_STATE | AttributeMask::EN_SQD_ASYNC_NOTIFY;
+    assert_eq!(attributes.mask(), expected);
+}

@@ -117,3 +117,19 @@ fn a_zone_that_is_not_known_matches_any() {
         assert_eq!(rig.events(rig.server), []);
     }
 }
+
+#[test]
+fn cm_messages_leave_from_the_port_that_awaits_the_answer() {
+    let mut net = Network::new(1);
+    let [client, server] = [(); 2].map(|()| {
+        let node =
+            net.add_node_with(1 << 16, &ObjectCounts::each(8), |config| config.source_ports = 8);
+        net.add_end(node, &Settings::default())
+    });
+    net.log = Some(Vec::new());
+    let target = Target::new(net.route(client.node, server.node), PORT, Mtu::M1024);
+    net.device(client).connect(client.qp, &target, &offer(b"")).unwrap();
+    net.run();
+    let ports = net.log.unwrap().into_iter().map(|sent| sent.envelope.source_port);
+    assert_eq!(Vec::from_iter(ports), [4791; 2]);
+}

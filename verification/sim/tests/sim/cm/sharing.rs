@@ -112,6 +112,15 @@ fn the_closing_packet_follows_the_state_and_asking_for_it_changes_nothing() {
 }
 
 #[test]
+fn a_connection_that_has_closed_has_no_closing_packet_although_its_rej_is_unsent() {
+    let mut rig = Rig::new();
+    let (_, passive) = (rig.connect(), rig.request());
+    let server = rig.server;
+    rig.net.device(server).reject(passive, b"").unwrap();
+    assert_eq!(closing_name(&mut rig, server, passive), None);
+}
+
+#[test]
 fn a_closing_packet_that_another_sends_disconnects_the_peer() {
     let mut rig = Rig::new();
     let (active, _) = rig.establish();

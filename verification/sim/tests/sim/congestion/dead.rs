@@ -83,3 +83,41 @@ fn while_nothing_is_answered_the_waiters_get_their_turns_ever_more_rarely() {
     let times = net.log.unwrap().into_iter().map(|sent| sent.time.as_nanos() / 1_000_000);
     assert_eq!(Vec::from_iter(times), [0, 40, 120, 280, 600, 1240, 1880, 2520]);
 }
+
+#[test]
+fn queue_pairs_that_time_out_together_do_not_retry_together() {
+    let second_wait = |seed| {
+        let (mut net, a, b) = Network::pair(seed, &settings(|s| s.retry_count = 1));
+        net.faults.partitioned = true;
+        write(&mut net, (a, b), 8);
+        net.run();
+        net.now().as_nanos() - TIMEOUT
+    };
+    let waits: std::collections::BTreeSet<_> = (0..64).map(second_wait).collect();
+    assert!(
+        waits.len() > 48 && waits.iter().all(|wait| (6..=8).contains(&(4 * wait / TIMEOUT))),
+        "{waits:?}"
+    );
+}
+
+#[test]
+fn a_queue_pair_whose_charge_has_lapsed_gets_no_more_turns_until_it_is_answered() {
+    let (mut net, flows) = flows(2, |s| s.timeout = 0);
+    net.faults.partitioned = true;
+    flows.iter().for_each(|flow| write(&mut net, *flow, 1 << 20));
+    net.run();
+    assert_eq!(sent_by(&mut net, &flows).len(), 16);
+}
+
+#[test]
+fn a_queue_pair_that_times_out_on_a_healthy_path_retransmits_one_packet() {
+    let (mut net, flows) = flows(2, |_| {});
+    warm_up(&mut net, flows[0]);
+    net.device(flows[1].1).destroy_qp(flows[1].1.qp).unwrap();
+    write(&mut net, flows[1], 8 * KIB);
+    net.run_for(Duration::from_nanos(TIMEOUT / 2));
+    write(&mut net, flows[0], 8);
+    net.run_for(Duration::from_nanos(TIMEOUT));
+    let info = net.info(flows[1].0);
+    assert_eq!((info.counters.timeouts, info.counters.packets_resent), (1, 1));
+}

@@ -95,3 +95,15 @@ fn a_dead_peer_that_holds_the_whole_budget_does_not_stop_reads_from_another() {
     assert_eq!(parts(&net)[4..], [1; 100]);
     assert_eq!(net.completions(flows[1].0)[0].status, Status::Success);
 }
+
+#[test]
+fn parts_grow_on_a_link_that_never_lets_the_read_run_dry() {
+    let (mut net, flows) = flows(1, |s| s.rd_atomic = 16);
+    net.faults.service_time = Duration::from_micros(1);
+    net.faults.delay = Duration::from_micros(20);
+    read(&mut net, flows[0], 4 << 20);
+    net.run();
+    // A pause to change the size is worth it for a factor of four. The 32 reaches a multiple of 64.
+    let sizes = in_a_row(&parts(&net).iter().map(|kib| *kib as usize).collect::<Vec<_>>());
+    assert_eq!(sizes, [(4, 28), (16, 23), (32, 1), (64, 56)]);
+}
