@@ -208,9 +208,9 @@ impl SoftDevice {
     /// does not keep its ports and connections alive. The child can then no longer use the device.
     #[doc(hidden)]
     pub fn close_on_fork(&mut self) {
-        let keepers = self.membership.iter().flat_map(Membership::descriptors);
+        let threads = self.membership.iter().flat_map(Membership::descriptors);
         let watcher = self.watched.iter().flat_map(|watched| watched.watcher.descriptors());
-        let all = self.descriptors.iter().copied().chain(keepers).chain(watcher);
+        let all = self.descriptors.iter().copied().chain(threads).chain(watcher);
         self.close_on_fork = Some(CloseOnFork::new(all.collect()));
     }
 

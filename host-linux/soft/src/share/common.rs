@@ -1,4 +1,4 @@
-//! The common socket, whose packets a keeper passes on to the members that they are for.
+//! The common socket, whose packets a group thread passes on to the members that they are for.
 
 use super::group::Group;
 use super::ledger::{PortUse, Range, Scope};
@@ -19,7 +19,7 @@ pub(super) fn message_in(packet: &[u8]) -> Option<Message> {
 
 pub(super) struct Common {
     receiver: Receiver,
-    /// The slot and the addresses of the keeper's own member.
+    /// The slot and the addresses of the group thread's own member.
     slot: u8,
     addresses: Vec<Scoped>,
 }

@@ -24,7 +24,7 @@ const PER_MESSAGE: usize = DESCRIPTORS.div_ceil(2);
 const MESSAGE_LEN: usize = 17;
 /// How long a newcomer waits for each message. A holder that has accepted it may have been stopped.
 const PATIENCE: Duration = Duration::from_millis(500);
-/// The most newcomers that are served before the keeper sees to its other work.
+/// The most newcomers that are served before the group thread sees to its other work.
 const MAX_ACCEPTS: usize = 16;
 
 /// The name of a group's listener. It is abstract, so it needs no file, belongs to the network

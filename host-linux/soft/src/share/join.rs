@@ -129,7 +129,7 @@ impl Attempt {
         }
     }
 
-    /// Newcomers wait in the backlog until the keeper serves them, which is after the founding.
+    /// Newcomers wait in the backlog until the group thread serves them, which is after the founding.
     fn take_name(&mut self) -> io::Result<Outcome> {
         let listener = open_unix()?;
         match listener.bind(&name(self.user, self.address)?) {

@@ -8,8 +8,8 @@ mod common;
 mod demux;
 mod forward;
 mod group;
+mod group_thread;
 mod join;
-mod keeper;
 mod ledger;
 mod rule;
 mod steering;
@@ -20,8 +20,8 @@ pub use demux::ChooseThread;
 pub use ledger::{PortUse, Scope};
 
 pub(crate) use demux::{Demux, Spreader};
+pub(crate) use group_thread::GroupThread;
 pub(crate) use join::Wanted;
-pub(crate) use keeper::Keeper;
 pub(crate) use steering::steer;
 
 use crate::socket::{Receiver, Sender, Socket};
@@ -58,7 +58,7 @@ impl From<io::Error> for NotJoined {
 /// A port of the connection manager, which is free again when this is dropped or its process dies.
 #[derive(Default)]
 #[must_use = "the port is claimed only while this exists"]
-pub struct PortClaim(Vec<(Arc<Keeper>, Range)>);
+pub struct PortClaim(Vec<(Arc<GroupThread>, Range)>);
 
 impl std::fmt::Debug for PortClaim {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -68,9 +68,9 @@ impl std::fmt::Debug for PortClaim {
 
 impl Drop for PortClaim {
     fn drop(&mut self) {
-        for (keeper, range) in self.0.drain(..).rev() {
-            // It fails only if the keeper has stopped, which has freed the claim.
-            let _ = keeper.with_ledger(move |ledger| {
+        for (thread, range) in self.0.drain(..).rev() {
+            // It fails only if the group thread has stopped, which has freed the claim.
+            let _ = thread.with_ledger(move |ledger| {
                 ledger.release(range);
                 Ok(())
             });
@@ -82,7 +82,7 @@ impl Drop for PortClaim {
 pub(crate) struct Membership {
     pub slot: u8,
     addresses: Vec<SocketAddr>,
-    keepers: Vec<Arc<Keeper>>,
+    threads: Vec<Arc<GroupThread>>,
 }
 
 impl Membership {
@@ -90,14 +90,14 @@ impl Membership {
     pub fn join(addresses: &[SocketAddr]) -> Result<Self, NotJoined> {
         // A random slot keeps all of a queue pair number secret from a sender that has seen none.
         let slot = getrandom::u32().map_err(io::Error::from)? as u8;
-        let mut membership = Self { slot, addresses: addresses.into(), keepers: Vec::new() };
+        let mut membership = Self { slot, addresses: addresses.into(), threads: Vec::new() };
         for &address in addresses {
             // Joining a wildcard's group would not show that the address is not this machine's.
             UdpSocket::bind(Scoped::from(address).with_port(0))?;
-            let keeper = Keeper::start(Wanted::Covering(address, slot))?;
-            let may_have_narrower = keeper.facts.may_have_narrower;
-            if !membership.groups().contains(&keeper.facts.address) {
-                membership.keepers.push(keeper.into());
+            let thread = GroupThread::start(Wanted::Covering(address, slot))?;
+            let may_have_narrower = thread.facts.may_have_narrower;
+            if !membership.groups().contains(&thread.facts.address) {
+                membership.threads.push(thread.into());
             }
             if may_have_narrower && address.ip().is_unspecified() {
                 membership.join_narrower(address)?;
@@ -115,10 +115,10 @@ impl Membership {
             for zones in bound::narrower_than(wildcard)? {
                 for &address in &zones {
                     if !self.groups().contains(&address) {
-                        match Keeper::start(Wanted::Existing(address)) {
+                        match GroupThread::start(Wanted::Existing(address)) {
                             Err(NotJoined::Unavailable(why))
                                 if why.kind() == ErrorKind::NotFound => {}
-                            keeper => self.keepers.push(keeper?.into()),
+                            thread => self.threads.push(thread?.into()),
                         }
                     }
                 }
@@ -136,7 +136,7 @@ impl Membership {
     /// Finds a slot that is vacant in every group.
     fn take_slot(&mut self) -> Result<(), NotJoined> {
         for _ in 0..MAX_SHARERS {
-            let mut taken = self.keepers.iter().map(|keeper| keeper.take_slot(self.slot));
+            let mut taken = self.threads.iter().map(|thread| thread.take_slot(self.slot));
             if taken.find(|taken| !matches!(taken, Ok(true))).transpose()?.is_none() {
                 return Ok(());
             }
@@ -148,20 +148,20 @@ impl Membership {
 
     /// The addresses of its groups.
     pub fn groups(&self) -> Vec<SocketAddr> {
-        self.keepers.iter().map(|keeper| keeper.facts.address).collect()
+        self.threads.iter().map(|thread| thread.facts.address).collect()
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        self.keepers.iter().map(|keeper| keeper.descriptor())
+        self.threads.iter().map(|thread| thread.descriptor())
     }
 
     /// Takes the slot's socket in each group.
     pub fn open_socket(&self, spreader: Option<Spreader>, options: &Options) -> io::Result<Socket> {
         let addresses: Vec<Scoped> = self.addresses.iter().map(|own| (*own).into()).collect();
         let mut receivers = Vec::new();
-        for keeper in &self.keepers {
-            let socket = keeper.enter(self.slot, addresses.clone())?;
-            let sender = Sender::adopt(socket, keeper.facts.address)?;
+        for thread in &self.threads {
+            let socket = thread.enter(self.slot, addresses.clone())?;
+            let sender = Sender::adopt(socket, thread.facts.address)?;
             let mut receiver = Receiver::new(sender, options.socket_buffer, options.offload)?;
             // What is there was meant for the slot's last owner.
             for _ in 0..MAX_DRAINS {
@@ -171,7 +171,7 @@ impl Membership {
             }
             receivers.push(receiver);
         }
-        let secrets = self.keepers.iter().map(|keeper| keeper.facts.secret).collect();
+        let secrets = self.threads.iter().map(|thread| thread.facts.secret).collect();
         let demux = Demux::new(self.slot, addresses, secrets, spreader);
         Socket::new(self.addresses[0], receivers, Some(demux), options.offload)
     }
@@ -184,10 +184,10 @@ impl Membership {
         port: u16,
         purpose: PortUse,
     ) -> Result<(), Error> {
-        for keeper in &self.keepers {
-            let range = Range::of_port(scope, port, purpose, &keeper.facts.secret);
+        for thread in &self.threads {
+            let range = Range::of_port(scope, port, purpose, &thread.facts.secret);
             let slot = self.slot;
-            let claimed = keeper.with_ledger(move |ledger| ledger.claim(range, slot));
+            let claimed = thread.with_ledger(move |ledger| ledger.claim(range, slot));
             if !claimed.map_err(|error| Error::System("claim an RDMA port", error))? {
                 return Err(Error::CmPortTaken(match scope {
                     Scope::One(address) => address.with_port(port),
@@ -195,15 +195,15 @@ impl Membership {
                     Scope::Ipv6 | Scope::All => (Ipv6Addr::UNSPECIFIED, port).into(),
                 }));
             }
-            claim.0.push((keeper.clone(), range));
+            claim.0.push((thread.clone(), range));
         }
         Ok(())
     }
 
     pub fn is_claimed(&self, scope: Scope, port: u16, purpose: PortUse, others_only: bool) -> bool {
-        self.keepers.iter().any(|keeper| {
-            let range = Range::of_port(scope, port, purpose, &keeper.facts.secret);
-            let holder = keeper.with_ledger(move |ledger| Ok(ledger.holder(range, others_only)));
+        self.threads.iter().any(|thread| {
+            let range = Range::of_port(scope, port, purpose, &thread.facts.secret);
+            let holder = thread.with_ledger(move |ledger| Ok(ledger.holder(range, others_only)));
             matches!(holder, Ok(Some(_)))
         })
     }
@@ -212,6 +212,6 @@ impl Membership {
 impl Drop for Membership {
     /// A [`PortClaim`] that outlives its device must not keep the sockets bound.
     fn drop(&mut self) {
-        self.keepers.iter().for_each(|keeper| keeper.stop());
+        self.threads.iter().for_each(|thread| thread.stop());
     }
 }

@@ -4,7 +4,7 @@ use super::record::{self, ClosingPacket};
 use crate::Scoped;
 use crate::crc::crc32;
 use crate::packet_io::GsoBatch;
-use crate::share::{Keeper, Wanted};
+use crate::share::{GroupThread, Wanted};
 use crate::socket::Sender;
 use nfsrdma_core::wire::icrc;
 use std::collections::HashMap;
@@ -31,11 +31,12 @@ pub fn run_watcher() -> io::Result<()> {
     let mut channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut records = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let groups = std::env::args_os().skip(1).filter_map(|text| text.to_str()?.parse().ok());
-    let keepers: Vec<_> = groups.flat_map(|group| Keeper::start(Wanted::Existing(group))).collect();
+    let threads: Vec<_> =
+        groups.flat_map(|group| GroupThread::start(Wanted::Existing(group))).collect();
     // Both fail if the process has died already, and then the peers are to be told all the same.
     channel.write_all(&[0]).ok();
     io::copy(&mut channel, &mut io::sink()).ok();
-    drop(keepers);
+    drop(threads);
     channel.shutdown(Shutdown::Both).ok();
 
     let mut bytes = Vec::new();

@@ -1,4 +1,4 @@
-//! The keeper: a thread that holds a group's sockets and its member's claims, and serves newcomers.
+//! The group thread: a thread that holds a group's sockets and its member's claims, and serves newcomers.
 //!
 //! It has a descriptor table of its own. So the program never sees the group's descriptors, they do
 //! not push its own beyond what `select` takes, and `fork` does not copy them. In that table a
@@ -38,7 +38,7 @@ pub(super) struct Facts {
     pub may_have_narrower: bool,
 }
 
-pub(crate) struct Keeper {
+pub(crate) struct GroupThread {
     pub(super) facts: Facts,
     calls: mpsc::Sender<Call>,
     /// A byte on it announces a call, and its end stops the thread.
@@ -48,7 +48,7 @@ pub(crate) struct Keeper {
     process: u32,
 }
 
-impl Keeper {
+impl GroupThread {
     /// Starts the thread, and waits until it holds the group.
     pub fn start(wanted: Wanted) -> Result<Self, NotJoined> {
         let (channel, far_end) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
@@ -63,7 +63,7 @@ impl Keeper {
             }
             Err(error) => drop(report.send(Err(error))),
         };
-        let builder = std::thread::Builder::new().name("nfsrdma-keeper".into());
+        let builder = std::thread::Builder::new().name("nfsrdma-group".into());
         let thread = nfsrdma_progress::with_asynchronous_signals_blocked(|| builder.spawn(body))?;
         let facts = match reported.recv_timeout(JOIN_TIMEOUT + CALL_TIMEOUT) {
             Ok(facts) => facts?,
@@ -131,7 +131,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for GroupThread {
     fn drop(&mut self) {
         self.stop();
     }
@@ -163,7 +163,7 @@ fn own_table(kept: RawFd) -> io::Result<(Socket, Vec<OwnedFd>)> {
 /// What the thread owns.
 struct State {
     group: Group,
-    /// It is there once this is a member. A watcher's keeper never is.
+    /// It is there once this is a member. A watcher's group thread never is.
     common: Option<Common>,
     slot: Option<u8>,
     /// Whether it has founded the group, and still has the slot to which all packets were steered.
@@ -200,7 +200,7 @@ impl State {
         Ok(state)
     }
 
-    /// An event wakes one keeper of those that sleep, so never a stopped one.
+    /// An event wakes one group thread of those that sleep, so never a stopped one.
     fn watch(&self, source: impl AsFd, token: u64) -> io::Result<()> {
         let flags = EventFlags::IN | EventFlags::EXCLUSIVE;
         Ok(epoll::add(&self.epoll, source, EventData::new_u64(token), flags)?)
