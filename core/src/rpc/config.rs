@@ -38,6 +38,9 @@ pub struct Config {
     pub send_depth: u16,
     /// Whether the device can SEND with invalidate, and the peer may invalidate our keys.
     pub remote_invalidation: bool,
+    /// The longest Reply chunk that a client offers when the binding cannot tell a reply's length.
+    #[doc(hidden)]
+    pub max_unknown_reply: u32,
 }
 
 impl Config {
@@ -54,6 +57,7 @@ impl Config {
             chunk_memory: 4608 << 10,
             send_depth: 128,
             remote_invalidation: true,
+            max_unknown_reply: u32::MAX,
         }
     }
 

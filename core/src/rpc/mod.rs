@@ -24,6 +24,8 @@ pub use channel::{Channel, ChannelError, DeviceChannel, Span, Work};
 pub use config::{Config, Role};
 pub use engine::{CallFailure, Counters, Engine, Event, SendError, Slot, Terms};
 pub use nfs::Nfs;
+#[doc(hidden)]
+pub use nfs::relay;
 pub use private_data::PrivateData;
 
 /// The port of NFS over RDMA.

@@ -3,6 +3,7 @@
 use crate::bytes::padded;
 use crate::invariant::Bounded;
 
+#[derive(Clone)]
 pub(super) struct Xdr<'a> {
     bytes: &'a [u8],
     at: usize,
@@ -40,6 +41,17 @@ impl<'a> Xdr<'a> {
     pub fn opaque(&mut self) -> Option<&'a [u8]> {
         let len = self.word()? as usize;
         self.take(padded(len))?.get(..len)
+    }
+
+    /// Steps over `fixed` bytes, and the opaque or string that follows them.
+    pub fn skip_to_opaque_end(&mut self, fixed: usize) -> Option<()> {
+        self.skip(fixed)?;
+        self.opaque().map(drop)
+    }
+
+    /// A counted array of items that `skip` steps over. Each takes some bytes, which bounds the loop.
+    pub fn list(&mut self, mut skip: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        (0..self.word()?).try_for_each(|_| skip(self))
     }
 
     /// A counted array of items of `size` bytes.

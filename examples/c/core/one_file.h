@@ -41,11 +41,12 @@ static size_t answer(const uint8_t *call, size_t len, uint32_t *reply)
 	case 4: PUT(0, 0, 0, 0x23); break;					      /* ACCESS */
 	case 19: PUT(0, 0, 0, MAX_READ, MAX_READ, 1, 4096, 4096, 1, 4096, 1, 0, 1, 0, 0); break; /* FSINFO */
 	case 20: PUT(0, 0, 0, 1, 255, 1, 1, 0, 1); break;			      /* PATHCONF */
-	case 6: { /* READ. The engine moves the data to the client's Write chunk. */
+	case 6: { /* READ. The engine moves the data to the client's Write chunk. The attributes are
+		   * optional, but without them some Linux clients shift the data: see docs/rxe.md. */
 		uint32_t offset = WORD(rest) || WORD(rest + 1) > FILE_SIZE ? FILE_SIZE : WORD(rest + 1);
 		uint32_t count = WORD(rest + 2) < MAX_READ ? WORD(rest + 2) : MAX_READ;
 		count = count < FILE_SIZE - offset ? count : FILE_SIZE - offset;
-		PUT(0, 0, 0, count, offset + count == FILE_SIZE, count);
+		PUT(0, 0, 1, ATTRIBUTES(1), count, offset + count == FILE_SIZE, count);
 		out[count / 4] = 0;
 		for (uint32_t i = 0; i < count; i++)
 			((char *)out)[i] = "0123456789\n"[(offset + i) % 11];

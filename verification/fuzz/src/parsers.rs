@@ -4,7 +4,7 @@ use crate::Reached;
 use crate::input::Input;
 use nfsrdma_core::rpc::header::{Body, Chunk, Header};
 use nfsrdma_core::rpc::message::{CallHeader, Direction, Procedure, ReplyHeader, identify};
-use nfsrdma_core::rpc::{Binding, Nfs, PrivateData};
+use nfsrdma_core::rpc::{Binding, Nfs, PrivateData, relay};
 use nfsrdma_core::wire::{Envelope, Ident, Packet, UDP_PORT, cm, icrc};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -134,15 +134,34 @@ fn procedure(input: &mut Input<'_>) -> Procedure {
 fn nfs_plan(bytes: &[u8]) -> Option<()> {
     let mut input = Input(bytes);
     let (procedure, arguments) = (procedure(&mut input), input.0);
+    let call = [&CallHeader::encode(1, procedure)[..], arguments].concat();
+    let header = CallHeader::parse(&call).expect("it has just been encoded");
+    if let Some(getattr) = relay::getattr_for(&header, &call).filter(|_| relay::is_v3_read(&header))
+    {
+        assert_eq!(relay::classify(&header, &call).kind, relay::CallKind::Read);
+        assert!(arguments.starts_with(&getattr.concat()[header.len - 4..]));
+    } else {
+        relay::classify(&header, &call);
+    }
     let plan = Nfs.plan(procedure, arguments);
     assert!(plan.argument.is_none_or(|at| at % 4 == 0 && at <= arguments.len()), "{plan:?}");
     assert!(plan.result.is_none_or(|most| most <= plan.max_results), "{plan:?}");
     (plan.argument.is_some() || plan.result.is_some()).then_some(())
 }
 
+/// A relay writes at these offsets without checking them.
+fn lowering_stays_within_the_results(procedure: Procedure, results: &[u8]) {
+    let reply = [ReplyHeader::encode(1, Ok(()), &mut [0; 32]), results].concat();
+    let is_a_result = |at: usize| at.is_multiple_of(4) && at >= 24 && at + 4 <= reply.len();
+    let limits = relay::TransferLimits { data: 1, message: 2 };
+    relay::lower_transfer_sizes(procedure, &reply, limits, &mut |at, _| assert!(is_a_result(at)));
+    assert!(relay::read_attributes_flag(&reply).is_none_or(|(at, _)| is_a_result(at)));
+}
+
 fn nfs_result(bytes: &[u8]) -> Option<()> {
     let mut input = Input(bytes);
     let (procedure, nth, results) = (procedure(&mut input), input.below(4), input.0);
+    lowering_stays_within_the_results(procedure, results);
     let at = Nfs.result(procedure, results, nth)?;
     assert_eq!(at % 4, 0);
     // A client has none of the result's bytes, and must find it in the same place.

@@ -145,8 +145,11 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
     /// A reply that may exceed the inline threshold needs a chunk (RFC 8166, 4.3.3). The plan's
     /// sizes may be `u32::MAX`, for unknown, so sums of them saturate.
     fn choose_result_chunk(&self, plan: &Plan, procedure: Option<Procedure>) -> ResultChunk {
-        let longest =
-            plan.max_results.saturating_add(MAX_REPLY_HEADER).min(self.config.max_message);
+        let longest = match plan.max_results {
+            u32::MAX => self.config.max_unknown_reply,
+            known => known.saturating_add(MAX_REPLY_HEADER),
+        };
+        let longest = longest.min(self.config.max_message);
         let fits = |header_len: usize, len: u32| {
             (header_len as u32).saturating_add(len) <= self.terms.inline_receive
         };

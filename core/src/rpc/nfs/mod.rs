@@ -3,6 +3,7 @@
 //! Reply sizes come from counts in the call, so their sums saturate at `u32::MAX`, which a [`Plan`]
 //! reads as unknown.
 
+pub mod relay;
 mod v3;
 mod v4;
 
@@ -10,8 +11,8 @@ use super::message::Procedure;
 use super::xdr::Xdr;
 use super::{Binding, Plan};
 
-/// The binding for NFS versions 3 and 4. WRITE data and symlink targets may travel in Read chunks,
-/// and READ and READLINK results in Write chunks. Other programs have no DDP-eligible items.
+/// The binding for NFS versions 3 to 4.2, and NFSACL. WRITE data and symlink targets may travel in Read
+/// chunks, and READ and READLINK results in Write chunks. Other programs have no DDP-eligible items.
 #[derive(Clone, Copy, Debug)]
 pub struct Nfs;
 
@@ -20,6 +21,7 @@ impl Nfs {
     pub const PROGRAM: u32 = 100_003;
 }
 
+const NFSACL: u32 = 100_227;
 const COMPOUND: u32 = 1;
 /// The longest symlink target, `PATH_MAX`.
 const MAX_PATH: u32 = 4096;
@@ -31,6 +33,7 @@ impl Binding for Nfs {
             (_, _, 0) => Plan::new(0),
             (Self::PROGRAM, 3, _) => v3::plan(number, xdr).unwrap_or(Plan::UNKNOWN),
             (Self::PROGRAM, 4, COMPOUND) => v4::plan(xdr),
+            (NFSACL, 2 | 3, _) => v3::acl_plan(number),
             _ => Plan::UNKNOWN,
         }
     }

@@ -2,14 +2,19 @@
 
 use super::{MAX_PATH, Plan, Xdr};
 
+pub(super) const GETATTR: u32 = 1;
+pub(super) const SETATTR: u32 = 2;
 const READLINK: u32 = 5;
-const READ: u32 = 6;
-const WRITE: u32 = 7;
+pub(super) const READ: u32 = 6;
+pub(super) const WRITE: u32 = 7;
+pub(super) const CREATE: u32 = 8;
 const SYMLINK: u32 = 10;
+pub(super) const LINK: u32 = 15;
 const READDIR: u32 = 16;
 const READDIRPLUS: u32 = 17;
+pub(super) const FSINFO: u32 = 19;
 
-const ATTRIBUTES: usize = 84;
+pub(super) const ATTRIBUTES: usize = 84;
 /// A bound on the fixed-size part of any result. The longest is CREATE's, at 280 bytes.
 const FIXED: u32 = 288;
 
@@ -38,6 +43,14 @@ pub(super) fn plan(procedure: u32, xdr: &mut Xdr<'_>) -> Option<Plan> {
         }
         _ => with(0),
     })
+}
+
+/// The NFSACL side protocol, versions 2 and 3, which has no DDP-eligible items.
+pub(super) fn acl_plan(procedure: u32) -> Plan {
+    const GETACL: u32 = 1;
+    // An access ACL and a default ACL, each of up to 1024 entries.
+    const ACLS: u32 = 2 * 1024 * 12;
+    Plan::new(if procedure == GETACL { FIXED + ACLS } else { FIXED })
 }
 
 /// `sattr3`: mode, owner, group, size and two times, each only if it is to be set.

@@ -7,6 +7,7 @@ mod ending;
 mod faults;
 mod limits;
 mod nfs;
+mod nfs_operations;
 
 use crate::support::*;
 use nfsrdma_core::rpc::header::{Body, Carriage, Header, Prefix, ReadSegment, Segment};

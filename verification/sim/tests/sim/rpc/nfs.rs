@@ -27,10 +27,18 @@ fn symlink_targets_may_travel_in_a_read_chunk() {
 #[test]
 fn a_reply_of_unknown_size_gets_the_largest_reply_chunk() {
     let acl = words(&[0, 0, 1, 9, 1, 1 << 12]);
-    for arguments in [&acl[..], &words(&[0, 0, 1, 68]), &acl[..20], &[]] {
+    for arguments in [&acl[..], &words(&[0, 0, 1, 76]), &acl[..20], &[]] {
         assert_eq!(Nfs.plan(procedure(4, 1), arguments), Plan::UNKNOWN);
     }
-    assert_eq!(Nfs.plan(Procedure { program: 100_227, version: 3, number: 1 }, &[]), Plan::UNKNOWN);
+    assert_eq!(Nfs.plan(Procedure { program: 100_005, version: 3, number: 1 }, &[]), Plan::UNKNOWN);
+}
+
+#[test]
+fn only_getacl_needs_a_reply_chunk_and_it_holds_two_full_acls() {
+    let most =
+        |number| Nfs.plan(Procedure { program: 100_227, version: 3, number }, &[]).max_results;
+    assert!((96 + 2 * (8 + 1024 * 12)..32 << 10).contains(&most(1)));
+    assert!((96..1024).contains(&most(2)));
 }
 
 #[test]
