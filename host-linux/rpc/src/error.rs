@@ -36,10 +36,25 @@ pub enum Denial {
     /// The server's device failed to make the connection.
     #[error("the server could not set the connection up: see its log")]
     Failed = 6,
+    /// The client's address has as many connections as a gateway allows one address.
+    #[error(
+        "the client's address has too many connections: close some, or raise the server's limit \
+         (--max-connections-per-address)"
+    )]
+    AddressFull = 7,
 }
 
 impl Denial {
     const TAG: &[u8; 7] = b"nfsrdma";
+    pub(crate) const ALL: [Self; 7] = [
+        Self::NotAllowed,
+        Self::Full,
+        Self::UpstreamDown,
+        Self::Mtu,
+        Self::Busy,
+        Self::Failed,
+        Self::AddressFull,
+    ];
 
     pub(crate) fn encode(self) -> Vec<u8> {
         [&Self::TAG[..], &[self as u8]].concat()
@@ -47,9 +62,20 @@ impl Denial {
 
     pub(crate) fn decode(private_data: &[u8]) -> Option<Self> {
         let code = *private_data.strip_prefix(Self::TAG)?.first()?;
-        [Self::NotAllowed, Self::Full, Self::UpstreamDown, Self::Mtu, Self::Busy, Self::Failed]
-            .into_iter()
-            .find(|denial| *denial as u8 == code)
+        Self::ALL.into_iter().find(|denial| *denial as u8 == code)
+    }
+
+    /// Its label in metrics.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::NotAllowed => "not_allowed",
+            Self::Full => "full",
+            Self::UpstreamDown => "upstream_down",
+            Self::Mtu => "path_mtu",
+            Self::Busy => "shortage",
+            Self::Failed => "failed",
+            Self::AddressFull => "address_full",
+        }
     }
 }
 

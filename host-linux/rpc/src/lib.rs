@@ -50,6 +50,8 @@ pub use dscp::Dscp;
 pub use endpoint::{Endpoint, EndpointEvent};
 pub use error::{Denial, Error};
 pub use options::{DeviceChoice, Options};
+#[doc(hidden)]
+pub use relay::operation;
 pub use relay::{Relay, Upstream};
 pub use server::{Call, Server};
 pub use team::MAX_THREADS;

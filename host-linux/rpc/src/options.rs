@@ -106,6 +106,11 @@ pub struct Options {
     /// The `nfsrdma` command, if a process of it is to tell the peers when this one dies.
     #[doc(hidden)]
     pub watcher: Option<PathBuf>,
+    /// The length that few messages exceed, if that is below [`Self::max_message`]. Memory is then
+    /// set aside for four of these, but at least for one of the longest. A reply whose length
+    /// cannot be foreseen may be no longer than this.
+    #[doc(hidden)]
+    pub usual_message: Option<u32>,
     /// Where kernel devices are looked for.
     pub(crate) machine: Machine,
     /// How long a kernel device's connection may complete no work before it is ended. This is
@@ -171,6 +176,7 @@ impl Options {
             allow_scoped: Vec::new(),
             share: true,
             watcher: None,
+            usual_message: None,
             machine: Machine::REAL,
             stall_timeout: Duration::from_secs(30),
             shortage_timeout: Duration::from_secs(25),
@@ -197,7 +203,9 @@ impl Options {
     pub(crate) fn allows(&self, peer: SocketAddr) -> bool {
         let peer = Scoped::new(peer.ip().to_canonical(), Scoped::from(peer).zone);
         let in_allow = match &self.allow {
-            Some(networks) => networks.iter().any(|network| network.contains(&peer.address)),
+            Some(networks) => {
+                networks.iter().any(|network| ScopedNet::from(*network).contains(peer))
+            }
             None => self.allow_scoped.is_empty(),
         };
         in_allow || self.allow_scoped.iter().any(|network| network.contains(peer))
@@ -219,10 +227,11 @@ impl Options {
         config.back_credits = self.back_credits;
         config.inline_size = self.inline_size;
         config.max_message = self.max_message;
-        // Room in each direction for four of the longest messages, each with twice the inline size
-        // to spare.
-        config.chunk_memory =
-            (self.max_message + self.inline_size.min(1 << 18) * 2).next_multiple_of(1 << 17) * 4;
+        let usual = self.usual_message.unwrap_or(u32::MAX).min(self.max_message);
+        config.max_unknown_reply = usual;
+        // Room in each direction for four messages, each with twice the inline size to spare.
+        let room = |len: u32| (len + self.inline_size.min(1 << 18) * 2).next_multiple_of(1 << 17);
+        config.chunk_memory = room(self.max_message).max(room(usual) * 4);
         config.check()?;
         Ok(config)
     }

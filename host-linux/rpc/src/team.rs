@@ -30,6 +30,8 @@ struct Shared {
 pub(crate) struct Member {
     shared: Arc<Shared>,
     nth: usize,
+    /// Whether the thread has left the team when this is dropped.
+    is_first: bool,
 }
 
 /// A connection's share of the limit, which it holds until this is dropped.
@@ -46,7 +48,16 @@ impl Member {
             connections: AtomicUsize::new(0),
             ending: AtomicUsize::new(0),
         });
-        (0..threads).map(|nth| Self { shared: shared.clone(), nth }).collect()
+        (0..threads).map(|nth| Self { shared: shared.clone(), nth, is_first: true }).collect()
+    }
+
+    pub fn for_the_same_thread(&self) -> Self {
+        Self { shared: self.shared.clone(), nth: self.nth, is_first: false }
+    }
+
+    /// The thread's number, from 0.
+    pub fn number(&self) -> usize {
+        self.nth
     }
 
     /// There is none if the team has `limit` connections.
@@ -77,7 +88,7 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        self.shared.loads[self.nth].is_gone.store(true, Relaxed);
+        self.shared.loads[self.nth].is_gone.fetch_or(self.is_first, Relaxed);
     }
 }
 

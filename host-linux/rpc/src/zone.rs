@@ -3,7 +3,7 @@
 use crate::{Error, IpNet};
 use nfsrdma_soft::Scoped;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 /// A network that clients may come from, perhaps on one link only.
@@ -22,7 +22,15 @@ pub struct ScopedNet {
 
 impl ScopedNet {
     pub(crate) fn contains(&self, peer: Scoped) -> bool {
-        self.network.contains(&peer.address) && (self.zone == 0 || self.zone == peer.zone)
+        unmapped(self.network).contains(&peer.address) && (self.zone == 0 || self.zone == peer.zone)
+    }
+}
+
+/// Clients' addresses are compared in IPv4 form, so a network of IPv4-mapped ones has to be too.
+fn unmapped(network: IpNet) -> IpNet {
+    match (network.addr().to_canonical(), network.prefix_len().checked_sub(96)) {
+        (address @ IpAddr::V4(_), Some(length)) => IpNet::new_assert(address, length),
+        _ => network,
     }
 }
 
@@ -42,13 +50,20 @@ impl FromStr for ScopedNet {
         // The length may come before the zone or after it.
         let (zone, length) = after.split_at(after.find('/').unwrap_or(after.len()));
         let plain = format!("{before}{length}");
-        let single = || plain.parse().ok().map(|one: std::net::IpAddr| one.to_canonical().into());
+        let single = || plain.parse().ok().map(|one: IpAddr| one.to_canonical().into());
         let network: IpNet = plain.parse().ok().or_else(single).ok_or_else(|| {
             format!(
                 "{text:?} is no address or network: write one address, or a network such as \
                  192.0.2.0/24, 2001:db8::/64 or fe80::%eth0/64"
             )
         })?;
+        let network = unmapped(network);
+        if network.addr().to_canonical() != network.addr() {
+            return Err(format!(
+                "{text:?} is IPv4-mapped, so its length has to be from 96 to 128: write the IPv4 \
+                 network, as in 192.0.2.0/24"
+            ));
+        }
         if !text.contains('%') {
             return Ok(network.into());
         }
@@ -95,6 +110,7 @@ mod tests {
             ("fe80::/10", "fe80::/10", [true; 3]),
             ("fe80::8%lo", "fe80::8%lo/128", [false; 3]),
             ("::ffff:192.0.2.7", "192.0.2.7/32", [false; 3]),
+            ("::ffff:192.0.2.7/120", "192.0.2.0/24", [false; 3]),
         ] {
             let network: ScopedNet = text.parse().unwrap();
             assert_eq!(network.to_string(), shown);
@@ -103,9 +119,18 @@ mod tests {
     }
 
     #[test]
+    fn a_mapped_network_in_the_options_admits_its_ipv4_clients() {
+        let mut options = crate::Options::new(&crate::Nfs);
+        options.allow = Some(vec!["::ffff:192.0.2.0/120".parse().unwrap()]);
+        let clients = ["192.0.2.9:1", "[::ffff:192.0.2.9]:1", "192.0.3.9:1"];
+        assert_eq!(clients.map(|one| options.allows(one.parse().unwrap())), [true, true, false]);
+    }
+
+    #[test]
     fn a_wrong_network_is_refused_with_the_cause() {
         for (text, cause) in [
             ("192.0.2.0/33", "no address or network"),
+            ("::ffff:192.0.2.0/24", "from 96 to 128"),
             ("*", "no address or network"),
             ("fe80::/64%lo/64", "no address or network"),
             ("fe80::%/64", "needs a zone"),

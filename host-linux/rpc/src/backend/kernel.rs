@@ -138,6 +138,7 @@ impl Backend for Kernel {
         QpStatus {
             path_mtu: self.host.mtu(token(id)),
             waiting_for: None,
+            counters: None,
             has_unacknowledged_sends: self.host.sends(token(id)) > 0,
             refuses_invalidation: self.host.refuses_invalidation(token(id)),
             failure: (!self.host.is_ending(token(id))).then_some(qp::Failure::Stopped),

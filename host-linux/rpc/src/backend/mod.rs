@@ -16,7 +16,7 @@ use nfsrdma_core::cm::End;
 use nfsrdma_core::rpc::{self, Config, Slot};
 use nfsrdma_core::storage::Allocate;
 use nfsrdma_core::wire::UDP_PORT;
-use nfsrdma_core::{DeviceCounters, Obstacle, qp};
+use nfsrdma_core::{DeviceCounters, Obstacle, QpCounters, qp};
 use nfsrdma_soft::{Heap, Scoped};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -111,6 +111,8 @@ pub(crate) struct QpStatus {
     pub path_mtu: Option<Mtu>,
     /// From the software device: what the queue pair is waiting for.
     pub waiting_for: Option<qp::Wait>,
+    /// From the software device.
+    pub counters: Option<QpCounters>,
     /// From a kernel device, which says no more than this: the send queue is not empty.
     pub has_unacknowledged_sends: bool,
     /// From a kernel device: its SENDs with invalidate go as plain SENDs.
@@ -127,7 +129,7 @@ pub(crate) struct Opened {
 }
 
 /// Where a backend is opened.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Local {
     pub address: Scoped,
     /// Only the software device needs this.

@@ -28,6 +28,10 @@ impl Endpoint {
         Ok(id)
     }
 
+    pub(crate) fn has_connections(&self) -> bool {
+        !self.connections.is_empty()
+    }
+
     pub(super) fn take_seat(&self) -> Option<Seat> {
         self.team.take_seat(self.options.max_connections)
     }
@@ -74,6 +78,7 @@ impl Endpoint {
 
     fn remove(&mut self, id: ConnectionId, denial: Option<Denial>) {
         let Some(connection) = self.connections.remove(&id) else { return };
+        self.count_denial(denial);
         self.backend.disconnect(id, denial);
         if let Some((mut engine, mut channel)) = connection.engine.zip(self.backend.channel(id)) {
             // Polling a closed engine fails its calls, which invalidates their chunks' keys.

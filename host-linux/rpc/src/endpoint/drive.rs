@@ -3,6 +3,7 @@
 use super::{Endpoint, EndpointEvent, Phase, Request};
 use crate::backend::{Cause, Event};
 use crate::error::system;
+use crate::throttle::Topic;
 use crate::{ConnectionId, Error, SendError};
 use nfsrdma_core::qp::WaitingFor;
 use nfsrdma_soft::Scoped;
@@ -142,7 +143,7 @@ impl Endpoint {
             }
             if let Some(wait) = self.backend.query(id).waiting_for
                 && (wait.obstacle.is_some() || wait.reason == WaitingFor::Congestion)
-                && self.log.allows()
+                && self.log.allows(Topic::Trouble)
             {
                 tracing::warn!(peer = %Scoped::from(connection.peer), "a connection has {wait}");
             }

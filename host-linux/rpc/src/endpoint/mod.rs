@@ -2,21 +2,19 @@
 
 mod connections;
 mod drive;
+mod open;
 mod requests;
 
-use crate::backend::{self, Backend, Channel, Engine, Local, Opened};
-use crate::team::{MAX_THREADS, Member, Seat};
+use crate::backend::{Backend, Channel, Engine, Local};
+use crate::team::{Member, Seat};
 use crate::throttle::Throttle;
-use crate::zone::with_zone;
 use crate::{ConnectionId, Counters, Error, KernelError, Message, Options, SendError, Terms};
 use nfsrdma_core::rpc::Role;
-use nfsrdma_core::wire::UDP_PORT;
-use nfsrdma_core::{DeviceCounters, qp};
-use nfsrdma_soft::{Scoped, path_to_scoped};
+use nfsrdma_core::{DeviceCounters, QpCounters, qp};
 use requests::Request;
 use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
-use std::net::{IpAddr, SocketAddr};
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
@@ -72,6 +70,7 @@ pub enum EndpointEvent {
 /// Dropping it disconnects everything, and waits up to a second for the peers' answers (DREPs).
 pub struct Endpoint {
     backend: Box<dyn Backend>,
+    local: Local,
     udp_address: SocketAddr,
     options: Options,
     pub(crate) team: Member,
@@ -90,6 +89,8 @@ pub struct Endpoint {
     /// Whether the device has been given work since the last flush.
     needs_flush: bool,
     pub(crate) log: Throttle,
+    /// How many clients have been refused, by [`crate::Denial::name`].
+    pub(crate) denials: BTreeMap<&'static str, u64>,
 }
 
 impl std::fmt::Debug for Endpoint {
@@ -102,124 +103,6 @@ impl std::fmt::Debug for Endpoint {
 }
 
 impl Endpoint {
-    /// A server's endpoint. The port is the connection manager's, such as 20049.
-    pub fn listen(address: SocketAddr, options: &Options) -> Result<Self, Error> {
-        Ok(Self::listen_for_threads(address, options, 1)?.remove(0))
-    }
-
-    /// A server's endpoints, one for each of 1 to [`MAX_THREADS`] threads. Each new connection goes to
-    /// the one that has the fewest, and stays there. They share no lock but for setting connections
-    /// up, and [`Options::max_connections`] limits them together.
-    ///
-    /// The first listens for them all, so they get clients only while it is driven. With
-    /// [`Options::pcap`], each of the others adds its number to the file's name.
-    pub fn listen_for_threads(
-        address: SocketAddr,
-        options: &Options,
-        threads: usize,
-    ) -> Result<Vec<Self>, Error> {
-        let listen_port = Some(address.port());
-        let address = with_zone(address, options.zone)?.into();
-        let local = Local { address, udp_port: options.udp_port, listen_port };
-        Self::open(Role::Server, local, options, threads)
-    }
-
-    /// As [`Self::listen`], but it accepts every allowed client by itself, so a connection's first
-    /// event is [`EndpointEvent::Connected`], [`EndpointEvent::Ready`] or [`EndpointEvent::Ended`].
-    ///
-    /// It is for this project's other crates, and is not part of the stable interface.
-    #[doc(hidden)]
-    pub fn listen_and_accept(address: SocketAddr, options: &Options) -> Result<Self, Error> {
-        Self::listen(address, options).map(Self::accepting_all)
-    }
-
-    /// Makes a server's endpoint like one from [`Self::listen_and_accept`].
-    #[doc(hidden)]
-    pub fn accepting_all(mut self) -> Self {
-        self.accepts_all = true;
-        self
-    }
-
-    /// Keeps forked children from holding its sockets. It is for an endpoint that they could not use
-    /// anyway, because a thread drives it.
-    #[doc(hidden)]
-    pub fn close_on_fork(&mut self) {
-        self.backend.close_on_fork();
-    }
-
-    /// A client's endpoint, on the address from which `server` is reached.
-    ///
-    /// The software device shares UDP port 4791 there, or takes a free port if the server is on this
-    /// machine. An IPv6 link-local `server` needs [`Options::zone`].
-    pub fn client(server: IpAddr, options: &Options) -> Result<Self, Error> {
-        Ok(Self::clients(server, options, 1)?.remove(0))
-    }
-
-    fn clients(server: IpAddr, options: &Options, threads: usize) -> Result<Vec<Self>, Error> {
-        let server = server.to_canonical();
-        let source = |bind| path_to_scoped(server, bind, options.zone).map(|path| path.local);
-        let address = Scoped::new(source(options.bind)?.to_canonical(), options.zone);
-        let same_machine = server.is_loopback() || source(None)? == server;
-        // Only our own servers can answer to another port than 4791.
-        let server_is_ours = same_machine || options.udp_port != UDP_PORT;
-        let udp_port = if server_is_ours { 0 } else { UDP_PORT };
-        Self::open(Role::Client, Local { address, udp_port, listen_port: None }, options, threads)
-    }
-
-    /// As [`Self::client`], but the zone may also be the scope ID of `server`.
-    ///
-    /// It is for this project's other crates, and is not part of the stable interface.
-    #[doc(hidden)]
-    pub fn client_of(server: SocketAddr, options: &Options) -> Result<Self, Error> {
-        Ok(Self::clients_of(server, options, 1)?.remove(0))
-    }
-
-    /// As [`Self::client_of`], with an endpoint for each thread and one limit for them all.
-    #[doc(hidden)]
-    pub fn clients_of(
-        server: SocketAddr,
-        options: &Options,
-        threads: usize,
-    ) -> Result<Vec<Self>, Error> {
-        let server = Scoped::from(with_zone(server, options.zone)?);
-        let zone = if server.zone == 0 { options.zone } else { server.zone };
-        Self::clients(server.address, &Options { zone, ..options.clone() }, threads)
-    }
-
-    pub(crate) fn open(
-        role: Role,
-        local: Local,
-        options: &Options,
-        threads: usize,
-    ) -> Result<Vec<Self>, Error> {
-        if !(1..=MAX_THREADS).contains(&threads) {
-            let reason = "from 1 to 64";
-            return Err(nfsrdma_core::Error::Invalid { field: "threads", reason }.into());
-        }
-        let team = Member::team_of(threads);
-        let opened = backend::open(local, &options.engine_config(role)?, options, &team)?;
-        let device = opened[0].backend.name();
-        tracing::debug!(address = %local.address, device, threads, "opened an endpoint");
-        let log = Throttle::default();
-        let endpoint = |(Opened { backend, udp_address }, team)| Self {
-            backend,
-            udp_address,
-            options: options.clone(),
-            team,
-            role,
-            accepts_all: false,
-            waiting_requests: VecDeque::new(),
-            next_retry: None,
-            connections: FxHashMap::default(),
-            reply_copy: Vec::new(),
-            events: VecDeque::new(),
-            next_keepalive: None,
-            needs_flush: false,
-            log: log.clone(),
-        };
-        Ok(opened.into_iter().zip(team).map(endpoint).collect())
-    }
-
     /// Sends a whole RPC call, or from a server a callback.
     pub fn call(&mut self, id: ConnectionId, call: &[u8]) -> Result<(), SendError> {
         let (engine, mut channel) = self.engine_for_sending(id)?;
@@ -331,6 +214,11 @@ impl Endpoint {
     /// What a connection's queue pair is waiting for, if anything. A kernel device does not tell.
     pub fn waiting_for(&self, id: ConnectionId) -> Option<qp::Wait> {
         self.backend.query(id).waiting_for
+    }
+
+    /// The totals of a connection's queue pair. A kernel device does not tell.
+    pub(crate) fn qp_counters(&self, id: ConnectionId) -> Option<QpCounters> {
+        self.backend.query(id).counters
     }
 
     /// The error for a call that you give up on after `waited`, with what the device knows of why.

@@ -4,7 +4,8 @@
 //! dropped, so that the client retransmits it, or else it is kept here and tried again.
 
 use super::{ConnectionId, Endpoint, EndpointEvent, Phase};
-use crate::{Denial, Error};
+use crate::throttle::Topic;
+use crate::{Denial, Error, ScopedNet};
 use nfsrdma_core::Resource;
 use nfsrdma_soft::Scoped;
 use std::fmt::Display;
@@ -46,7 +47,7 @@ impl Endpoint {
             self.defer(id, &error);
             return Err(error);
         }
-        if self.log.allows() {
+        if self.log.allows(Topic::Admission) {
             tracing::warn!(client = %Scoped::from(connection.peer), "could not accept a client: {error}");
         }
         let at_limit = matches!(error, Error::Kernel(crate::KernelError::MemoryLock { .. }));
@@ -114,13 +115,13 @@ impl Endpoint {
     }
 
     fn log_wait(&mut self, request: Request, why: &dyn Display) {
-        if !request.has_waited && self.log.allows() {
+        if !request.has_waited && self.log.allows(Topic::Admission) {
             tracing::warn!(client = %Scoped::from(request.peer), "a client has to wait: {why}");
         }
     }
 
     fn deny(&mut self, request: Request, denial: Denial) {
-        if self.log.allows() {
+        if self.log.allows(Topic::Admission) {
             tracing::warn!(client = %Scoped::from(request.peer), "refused a connection: {denial}");
         }
         self.end_request(request.id, Some(denial));
@@ -128,9 +129,21 @@ impl Endpoint {
 
     /// Ends a request that is not among the connections.
     pub(super) fn end_request(&mut self, id: ConnectionId, denial: Option<Denial>) {
+        self.count_denial(denial);
         self.backend.disconnect(id, denial);
         self.backend.close(id);
         self.needs_flush = true;
+    }
+
+    pub(crate) fn count_denial(&mut self, denial: Option<Denial>) {
+        if let Some(denial) = denial {
+            *self.denials.entry(denial.name()).or_default() += 1;
+        }
+    }
+
+    /// Replaces [`crate::Options::allow_scoped`], for the requests that come from now on.
+    pub(crate) fn set_allowed(&mut self, networks: &[ScopedNet]) {
+        self.options.allow_scoped = networks.into();
     }
 
     /// Forgets a waiting request that the device has ended, as when its client has given up.

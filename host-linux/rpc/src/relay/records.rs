@@ -1,5 +1,7 @@
 //! RPC over TCP: record marking (RFC 5531, section 11), without blocking and in bounded memory.
 
+use memmap2::{Advice, MmapMut};
+use nfsrdma_core::rpc::relay::ATTRIBUTES_LEN;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 
 const LAST_FRAGMENT: u32 = 1 << 31;
@@ -7,6 +9,15 @@ const LAST_FRAGMENT: u32 = 1 << 31;
 const READ_AHEAD: usize = 16 * 1024;
 /// What is kept of a record that is too long: its XID and direction.
 const KEPT_PREFIX: usize = 8;
+
+/// A buffer that takes memory only as it is used. It is mapped whole when a client is admitted, so
+/// that a limit on memory refuses a new client and cannot fail an old one.
+fn map_buffer(len: usize) -> io::Result<MmapMut> {
+    let buffer = MmapMut::map_anon(len)?;
+    // A huge page would make an idle client cost 2 MiB. A kernel without them refuses the advice.
+    buffer.advise(Advice::NoHugePage).ok();
+    Ok(buffer)
+}
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Input<'a> {
@@ -26,33 +37,66 @@ pub(super) struct Reader {
     ahead: Box<[u8]>,
     unused: std::ops::Range<usize>,
     /// The record so far is the first `len` bytes.
-    record: Vec<u8>,
+    record: MmapMut,
     len: usize,
     /// The bytes of the current fragment that are yet to be taken.
     fragment_left: usize,
     is_last_fragment: bool,
     too_long: bool,
+    /// Whether a fragment of the record has begun.
+    has_begun: bool,
+    /// It grows whenever the reader gets further.
+    pub total: u64,
 }
 
 impl Reader {
-    pub fn new(limit: usize) -> Self {
-        let ahead = vec![0; READ_AHEAD].into();
-        Self {
+    pub fn new(limit: usize) -> io::Result<Self> {
+        Ok(Self {
             limit,
-            ahead,
+            ahead: vec![0; READ_AHEAD].into(),
             unused: 0..0,
-            record: Vec::new(),
+            record: map_buffer(limit + ATTRIBUTES_LEN)?,
             len: 0,
             fragment_left: 0,
             is_last_fragment: false,
             too_long: false,
-        }
+            has_begun: false,
+            total: 0,
+        })
+    }
+
+    /// Whether it holds no part of any record.
+    pub fn is_empty(&self) -> bool {
+        !self.has_begun && self.unused.is_empty()
+    }
+
+    /// Whether [`Self::peek`] has a record to give.
+    pub fn has_record(&self) -> bool {
+        self.fragment_left == 0 && self.is_last_fragment
+    }
+
+    /// The record that [`Self::peek`] has given.
+    pub fn record(&mut self) -> &mut [u8] {
+        &mut self.record[..self.len]
+    }
+
+    /// Forgets what it has read, for a new stream.
+    pub fn clear(&mut self) {
+        self.consume();
+        self.unused = 0..0;
+    }
+
+    /// Inserts attributes into the record. There is room to do that once.
+    pub fn insert(&mut self, offset: usize, attributes: &[u8; ATTRIBUTES_LEN]) {
+        self.record.copy_within(offset..self.len, offset + ATTRIBUTES_LEN);
+        self.record[offset..][..ATTRIBUTES_LEN].copy_from_slice(attributes);
+        self.len += ATTRIBUTES_LEN;
     }
 
     /// The next record. It is given again until [`Self::consume`].
     pub fn peek(&mut self, stream: &mut impl Read) -> io::Result<Input<'_>> {
         for _ in 0..4096 {
-            if self.fragment_left == 0 && self.is_last_fragment {
+            if self.has_record() {
                 let record = &self.record[..self.len];
                 return Ok(if self.too_long {
                     Input::TooLong(record)
@@ -62,9 +106,10 @@ impl Reader {
             }
             match self.step(stream) {
                 Ok(0) => return Ok(Input::Closed),
+                Ok(taken) => self.total += taken as u64,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Input::Blocked),
                 Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
-                _ => {}
+                Err(_) => {}
             }
         }
         Ok(Input::Yielded)
@@ -75,6 +120,7 @@ impl Reader {
         self.fragment_left = 0;
         self.is_last_fragment = false;
         self.too_long = false;
+        self.has_begun = false;
     }
 
     /// Takes some bytes, and returns how many. Zero is the end of the stream.
@@ -113,43 +159,52 @@ impl Reader {
         self.fragment_left = (mark & !LAST_FRAGMENT) as usize;
         self.is_last_fragment = mark & LAST_FRAGMENT != 0;
         self.too_long |= self.len + self.fragment_left > self.limit;
-        let end = if self.too_long { KEPT_PREFIX } else { self.len + self.fragment_left };
-        self.len = self.len.min(end);
-        if end > self.record.len() {
-            self.record.reserve_exact(end - self.record.len());
-            self.record.resize(end, 0);
+        self.has_begun = true;
+        if self.too_long {
+            self.len = self.len.min(KEPT_PREFIX);
         }
     }
 }
 
 /// Holds what a full socket has not taken of one record.
-#[derive(Default)]
 pub(super) struct Writer {
-    rest: Vec<u8>,
-    written: usize,
+    buffer: MmapMut,
+    rest: std::ops::Range<usize>,
+    /// The bytes that the stream has taken so far.
+    pub total: u64,
 }
 
 impl Writer {
-    /// Writes a record. Call it only when [`Self::flush`] has returned true.
+    /// For records of up to `limit` bytes.
+    pub fn new(limit: usize) -> io::Result<Self> {
+        Ok(Self { buffer: map_buffer(limit + 4)?, rest: 0..0, total: 0 })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rest.is_empty()
+    }
+
+    /// Writes a record. Call it only when the writer is empty.
     pub fn write(&mut self, stream: &mut impl Write, record: &[u8]) -> io::Result<()> {
         let mark = (LAST_FRAGMENT | record.len() as u32).to_be_bytes();
         let written =
             without_blocking(stream.write_vectored(&[IoSlice::new(&mark), IoSlice::new(record)]))?
                 .unwrap_or(0);
-        self.written = 0;
-        self.rest.clear();
-        self.rest.extend_from_slice(&mark[written.min(4)..]);
-        self.rest.extend_from_slice(&record[written.saturating_sub(4)..]);
+        self.total += written as u64;
+        let mut buffer = &mut self.buffer[..];
+        buffer.write_all(&mark[written.min(4)..])?;
+        buffer.write_all(&record[written.saturating_sub(4)..])?;
+        self.rest = 0..4 + record.len() - written;
         Ok(())
     }
 
     /// Returns whether everything has been written.
     pub fn flush(&mut self, stream: &mut impl Write) -> io::Result<bool> {
-        while self.written < self.rest.len() {
-            let Some(written) = without_blocking(stream.write(&self.rest[self.written..]))? else {
-                return Ok(false);
-            };
-            self.written += written;
+        while !self.rest.is_empty() {
+            let rest = &self.buffer[self.rest.clone()];
+            let Some(written) = without_blocking(stream.write(rest))? else { return Ok(false) };
+            self.rest.start += written;
+            self.total += written as u64;
         }
         Ok(true)
     }
@@ -200,7 +255,7 @@ mod tests {
     }
 
     fn read_all(stream: &mut Trickle, limit: usize) -> Vec<(bool, Vec<u8>)> {
-        let mut reader = Reader::new(limit);
+        let mut reader = Reader::new(limit).unwrap();
         let mut records = Vec::new();
         loop {
             match reader.peek(stream).unwrap() {
@@ -209,7 +264,6 @@ mod tests {
                 Input::Blocked | Input::Yielded => continue,
                 Input::Closed => break,
             }
-            assert!(reader.record.capacity() <= limit);
             reader.consume();
         }
         records
@@ -221,7 +275,7 @@ mod tests {
             [0, 1, 40, 70_000, 3].map(|len| (0..len).map(|n| (n % 251) as u8).collect()).into();
         for step in [1, 3, 4, 5, 4096, 1 << 20] {
             let mut stream = Trickle { bytes: [].into(), step, blocked: false };
-            let mut writer = Writer::default();
+            let mut writer = Writer::new(70_000).unwrap();
             for record in &records {
                 writer.write(&mut stream, record).unwrap();
                 while !writer.flush(&mut stream).unwrap() {}

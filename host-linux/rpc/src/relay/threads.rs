@@ -1,7 +1,7 @@
 //! Running a gateway or a proxy on several threads, each with a relay of its own.
 
 use super::Relay;
-use super::accept::TcpClient;
+use super::proxy::TcpClient;
 use crate::Error;
 use crate::error::system;
 use crate::team::Chooser;
@@ -12,8 +12,8 @@ use std::io::{self, ErrorKind};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError};
+use std::sync::{Arc, Mutex};
 
 /// The most TCP clients that wait for one of a proxy's threads to take them.
 pub(super) const INBOX: usize = 1024;
@@ -23,7 +23,7 @@ pub(super) enum Clients {
     /// The first thread accepts them, and passes most on to `others`.
     Listener {
         listener: TcpListener,
-        others: Vec<(SyncSender<TcpClient>, Waker)>,
+        others: Vec<(SyncSender<TcpClient>, Arc<Waker>)>,
         chooser: Chooser,
     },
     /// Only its own thread uses it. The lock keeps a relay `Sync`.

@@ -287,6 +287,7 @@ impl Backend for Soft {
         QpStatus {
             path_mtu: self.info(id).map(|info| info.target.mtu),
             waiting_for: qp.and_then(|qp| core.waiting_for(qp, self.device.now()).ok()?),
+            counters: qp.and_then(|qp| Some(core.qp_info(qp).ok()?.counters)),
             has_unacknowledged_sends: false,
             refuses_invalidation: false,
             failure: failure.filter(|failure| *failure != Failure::Disconnected),
