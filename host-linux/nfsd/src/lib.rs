@@ -21,6 +21,7 @@ mod diagnose;
 mod enable;
 mod error;
 mod finding;
+mod gateway;
 mod program;
 mod report;
 mod root;
@@ -32,6 +33,8 @@ pub use devices::{Device, Gid, Interface, Port};
 pub use enable::{Enabled, enable};
 pub use error::{Error, ErrorKind};
 pub use finding::{Finding, Severity};
+#[doc(hidden)]
+pub use gateway::Gateway;
 pub use nfsrdma_core::listener::Outcome;
 pub use report::Report;
 pub use survey::{doctor, status};
@@ -57,12 +60,15 @@ pub struct Options {
     pub stop: Arc<AtomicBool>,
     /// The folder in which every file and program is looked for. The default is `/`.
     pub root: PathBuf,
+    /// The gateways that [`doctor`] is to take into account.
+    #[doc(hidden)]
+    pub gateways: Vec<Gateway>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let (port, wait, dry_run, stop) = Default::default();
-        Self { port, wait, dry_run, stop, root: "/".into() }
+        Self { port, wait, dry_run, stop, root: "/".into(), gateways: Vec::new() }
     }
 }
 

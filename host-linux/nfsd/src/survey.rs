@@ -3,9 +3,9 @@
 use crate::conf::Settings;
 use crate::control::{self, PORTLIST, THREADS};
 use crate::root::Root;
-use crate::{Error, ErrorKind, Finding, Options, Report, Severity};
+use crate::{Error, ErrorKind, Finding, Gateway, Options, Report, Severity};
 use crate::{devices, diagnose, system};
-use nfsrdma_core::listener::Server;
+use nfsrdma_core::listener::{Hardware, Server};
 use std::num::NonZeroU16;
 
 /// Checks that nfsd serves RDMA: whatever keeps it from that is an error.
@@ -18,7 +18,8 @@ pub fn status(options: &Options) -> Result<Report, Error> {
 }
 
 /// Checks the machine. What keeps nfsd from serving RDMA is only a note, unless nfs.conf, an RDMA
-/// listener or the port in `options` shows that it is meant to.
+/// listener or the port in `options` shows that it is meant to. nfs-utils ships its nfs.conf with
+/// `rdma=y`, so that counts only where nfsd runs and the kernel has an RDMA device.
 ///
 /// # Errors
 ///
@@ -41,7 +42,8 @@ fn survey(options: &Options, wanted: bool) -> Result<Report, Error> {
     obstacles.extend(listeners.as_ref().err().map(|error| Finding::unreadable(PORTLIST, error)));
     obstacles.extend(threads.as_ref().err().map(|error| Finding::unreadable(THREADS, error)));
     obstacles.extend(server.and_then(Finding::of_server));
-    obstacles.extend(Finding::of_hardware(devices::hardware(root)));
+    let hardware = devices::hardware(root);
+    obstacles.extend(Finding::of_hardware(hardware));
     obstacles.extend(diagnose::transport(&modules));
     if let (Some(port), Ok(listeners), false) = (known_port, &listeners, seen.listening) {
         obstacles.push(diagnose::no_listener(port, listeners));
@@ -59,9 +61,15 @@ fn survey(options: &Options, wanted: bool) -> Result<Report, Error> {
         Err(error) => findings.extend(error.findings),
         Ok(_) => {}
     }
-    let wanted = wanted || settings.asked || seen.rdma || options.port.is_some();
+    let could_serve = hardware != Hardware::Absent && server == Some(Server::Running);
+    let has_gateway = !options.gateways.is_empty();
+    let asked = settings.asked && (!settings.is_stock || could_serve && !has_gateway);
+    let wanted = wanted || asked || seen.rdma || options.port.is_some();
     let severity = if wanted { Severity::Error } else { Severity::Note };
-    findings.extend(obstacles.into_iter().map(|obstacle| obstacle.at(severity)));
+    if wanted || !has_gateway {
+        findings.extend(obstacles.into_iter().map(|obstacle| obstacle.at(severity)));
+    }
+    findings.extend(options.gateways.iter().flat_map(Gateway::findings));
     findings.extend(settings.warnings);
 
     let mut report = Report {

@@ -18,6 +18,8 @@ pub struct Settings {
     pub port: Result<NonZeroU16, Error>,
     /// RDMA is turned on explicitly.
     pub asked: bool,
+    /// It is turned on for port 20049, which nfs-utils' own nfs.conf does on every machine.
+    pub is_stock: bool,
     /// TCP is not turned off.
     pub tcp: bool,
     pub warnings: Vec<Finding>,
@@ -35,6 +37,7 @@ impl Settings {
         }
         Self {
             asked: matches!(port, Ok(Some(_))),
+            is_stock: matches!(port, Ok(Some(DEFAULT_PORT))),
             port: port.map(|port| port.unwrap_or(DEFAULT_PORT)),
             tcp: tcp.unwrap_or(true),
             warnings: files.warnings,

@@ -46,10 +46,21 @@ fn doctor_fails_on_a_missing_server_only_if_one_is_configured() {
     finds(&machine, &["no_nfsd", "no_device", "no_listener"], Some(ErrorKind::NotReady));
     let report = doctor(&options(&machine)).unwrap();
     assert_eq!((report.failure(), report.findings[0].severity), (None, Severity::Note));
-    for (setting, failure) in [("y", true), ("n", false), ("perhaps", true)] {
+    // nfs-utils ships its nfs.conf with rdma=y.
+    for (setting, failure) in [("y", false), ("77", true), ("n", false), ("perhaps", true)] {
         machine.set(CONF, format!("[nfsd]\nrdma={setting}\n"));
         assert_eq!(doctor(&options(&machine)).unwrap().failure().is_some(), failure, "{setting}");
     }
+}
+
+#[test]
+fn stock_rdma_setting_counts_where_nfsd_could_serve_and_no_gateway_does() {
+    let machine = serving();
+    machine.set(PORTLIST, "tcp 2049\n").set(CONF, "[nfsd]\nrdma=y\nrdma-port=20049\n");
+    let mut options = options(&machine);
+    assert_eq!(doctor(&options).unwrap().failure(), Some(ErrorKind::NotReady));
+    options.gateways.push(Default::default());
+    assert_eq!(ids(&doctor(&options).unwrap().findings), ["gateway"]);
 }
 
 #[test]
