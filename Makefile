@@ -148,6 +148,7 @@ fresh-root:
 
 soak:
 	$(CARGO) run --locked --profile checked -p nfsrdma-soak -- --count 1000000
+	NFSRDMA_RELAY_SEEDS=1..201 $(CARGO) test --locked -p nfsrdma-cli --test cli soak
 
 fuzz:
 	verification/fuzz/run

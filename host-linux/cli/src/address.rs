@@ -50,6 +50,17 @@ fn split_port(text: &str) -> Result<(&str, Option<&str>), &'static str> {
 }
 
 impl HostPort {
+    /// Parses one that has no default port.
+    pub fn with_port(text: &str) -> Result<Self, String> {
+        let parsed: Self = text.parse()?;
+        parsed.port.ok_or("write the port too, as in 127.0.0.1:9049")?;
+        Ok(parsed)
+    }
+
+    pub fn is_name(&self) -> bool {
+        self.address.is_none()
+    }
+
     /// Every address of the host. There is at least one.
     pub fn resolve(&self, default_port: u16) -> Result<Vec<SocketAddr>, Failure> {
         let failed = |error| Failure::Resolve(self.host.clone(), error);
@@ -66,19 +77,31 @@ impl HostPort {
         }
     }
 
-    /// One address: of the family of `bind` if there is one, and else IPv4 by preference.
+    /// The addresses that `bind` can reach, if there is one, with those of IPv4 first. There is at
+    /// least one.
+    pub fn resolve_for(
+        &self,
+        default_port: u16,
+        bind: Option<IpAddr>,
+    ) -> Result<Vec<SocketAddr>, Failure> {
+        let mut found = self.resolve(default_port)?;
+        found.retain(|address| bind.is_none_or(|bind| bind.is_ipv4() == address.is_ipv4()));
+        found.sort_by_key(SocketAddr::is_ipv6);
+        if found.is_empty() {
+            let mismatch =
+                std::io::Error::other("it has no address of the --bind address's family");
+            return Err(Failure::Resolve(self.host.clone(), mismatch));
+        }
+        Ok(found)
+    }
+
+    /// The first of [`Self::resolve_for`].
     pub fn resolve_one(
         &self,
         default_port: u16,
         bind: Option<IpAddr>,
     ) -> Result<SocketAddr, Failure> {
-        let found = self.resolve(default_port)?;
-        let preferred = found
-            .iter()
-            .find(|address| address.is_ipv4() == bind.is_none_or(|bind| bind.is_ipv4()));
-        let mismatch = || std::io::Error::other("it has no address of the --bind address's family");
-        let chosen = preferred.or(found.first().filter(|_| bind.is_none()));
-        chosen.copied().ok_or_else(|| Failure::Resolve(self.host.clone(), mismatch()))
+        Ok(self.resolve_for(default_port, bind)?[0])
     }
 }
 

@@ -1,6 +1,7 @@
 //! The command line.
 
-use crate::{bench, manual, nfsd, ping, relay, run};
+use crate::failure::Failure;
+use crate::{bench, manual, nfsd, ping, relay, run, status};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::path::PathBuf;
 
@@ -24,6 +25,8 @@ pub enum Command {
     Gateway(relay::Gateway),
     /// Let TCP NFS clients reach an RDMA server
     Proxy(relay::Proxy),
+    /// Show the running gateways and proxies, and what each client is doing
+    Status(status::Status),
     /// Make NULL calls, and show the latency and what was negotiated
     Ping(ping::Ping),
     /// Move data inline and through every kind of chunk, check it, and show the speed
@@ -70,6 +73,19 @@ impl Shell {
 impl Arguments {
     pub fn read() -> Result<Self, clap::Error> {
         Self::from_arg_matches(&manual::with_help(Self::command()).try_get_matches()?)
+    }
+
+    /// Adds the settings of a relay's `--config` file, and returns that too.
+    pub fn with_file(self) -> Result<(Self, Option<relay::ConfigFile>), Failure> {
+        let path = match &self.command {
+            Command::Gateway(gateway) => &gateway.common.config,
+            Command::Proxy(proxy) => &proxy.common.config,
+            _ => &None,
+        };
+        match path.as_deref().map(relay::ConfigFile::read).transpose()? {
+            Some(file) => Ok((file.arguments()?, Some(file))),
+            None => Ok((self, None)),
+        }
     }
 
     /// Whether `--json` is among arguments that clap could not parse.

@@ -22,6 +22,14 @@ pub enum Failure {
     Setup(String),
     #[error("cannot run {0:?}: {1}")]
     Start(std::ffi::OsString, io::Error),
+    /// A failure that a configuration file has caused, perhaps on a known line.
+    #[error("{0:?}{line}: {2}", line = .1.map(|line| format!(", line {line}")).unwrap_or_default())]
+    InFile(std::path::PathBuf, Option<usize>, Box<Failure>),
+    /// Small calls are answered, and large ones are not.
+    #[error("{0}")]
+    PathMtu(String),
+    #[error("{0}")]
+    Other(String),
 }
 
 impl Failure {
@@ -37,6 +45,8 @@ impl Failure {
             Self::Rpc(Error::Refused(Refusal::NoProgram | Refusal::NoVersion(..))) => {
                 Exit::NO_PROGRAM
             }
+            Self::InFile(_, _, failure) => failure.exit(),
+            Self::PathMtu(_) => Exit::NO_ANSWER,
             Self::Damaged(_) => Exit::DAMAGED,
             Self::Setup(_) => Exit::NOT_SET_UP,
             Self::Start(_, error) if error.kind() == io::ErrorKind::NotFound => Exit::NOT_FOUND,

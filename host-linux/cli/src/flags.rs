@@ -40,10 +40,14 @@ pub struct Device {
 }
 
 impl Device {
+    pub fn bind(&self) -> Option<Scoped> {
+        self.bind.map(|bind| Scoped::new(bind.address.to_canonical(), bind.zone))
+    }
+
     pub fn options(&self, binding: &'static dyn Binding) -> Options {
         let mut options = Options::new(binding);
         options.device = self.device.clone().unwrap_or_default();
-        options.bind = self.bind.map(|bind| bind.address.to_canonical());
+        options.bind = self.bind().map(|bind| bind.address);
         options.zone = self.bind.map_or(0, |bind| bind.zone);
         options.dscp = self.dscp;
         options.offload = !self.no_offload;
@@ -66,20 +70,13 @@ pub struct Admission {
     /// Accept clients from this network or address; repeatable [default: loopback only]
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     allow: Vec<ScopedNet>,
-    /// The most clients at once. Each takes up to 12 MiB
+    /// The most clients at once
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..=65536))]
     max_connections: u32,
 }
 
 /// The networks that `--allow` admits.
 pub fn allowed(named: &[ScopedNet]) -> Vec<ScopedNet> {
-    for named in named.iter().filter(|net| net.zone == 0 && Scoped::needs_zone(net.network.addr()))
-    {
-        tracing::warn!(
-            "--allow {named} is link-local and has no zone, so it admits clients on every link: to \
-             admit one link's, add its interface, as in fe80::%eth0/64"
-        );
-    }
     let loopback = [
         IpNet::new_assert(Ipv4Addr::new(127, 0, 0, 0).into(), 8),
         IpAddr::from(Ipv6Addr::LOCALHOST).into(),
@@ -87,19 +84,31 @@ pub fn allowed(named: &[ScopedNet]) -> Vec<ScopedNet> {
     if named.is_empty() { loopback.map(Into::into).into() } else { named.into() }
 }
 
+pub fn warn_of_missing_zones(named: &[ScopedNet]) {
+    for named in named.iter().filter(|net| net.zone == 0 && Scoped::needs_zone(net.network.addr()))
+    {
+        tracing::warn!(
+            "--allow {named} is link-local and has no zone, so it admits clients on every link: to \
+             admit one link's, add its interface, as in fe80::%eth0/64"
+        );
+    }
+}
+
 impl Admission {
+    pub fn networks(&self) -> Vec<ScopedNet> {
+        allowed(&self.allow)
+    }
+
     pub fn apply(&self, options: &mut Options) {
-        options.allow_scoped = allowed(&self.allow);
+        options.allow_scoped = self.networks();
         options.max_connections = self.max_connections as usize;
     }
 
     pub fn log(&self) {
+        warn_of_missing_zones(&self.allow);
         let networks: Vec<_> = self.allow.iter().map(ScopedNet::to_string).collect();
         if networks.is_empty() {
-            tracing::warn!(
-                "only loopback clients are accepted. The upstream sees this machine's address in place \
-                 of each client's, so its export list cannot tell them apart: name the clients with --allow CIDR"
-            );
+            tracing::warn!("only loopback clients are accepted: name others with --allow CIDR");
         } else {
             tracing::info!("accepting clients from {}", networks.join(", "));
         }
@@ -120,6 +129,22 @@ pub fn time(text: &str) -> Result<Duration, &'static str> {
         .ok_or("write a number of seconds such as 0.5, or a time such as 500ms, of up to a day")
 }
 
+/// A number of bytes. K and M are powers of 1024, with or without a B or iB after them.
+pub fn size(text: &str) -> Result<u32, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = match unit.trim_start() {
+        "" | "b" => Some(1),
+        "k" | "kb" | "kib" => Some(1 << 10),
+        "m" | "mb" | "mib" => Some(1 << 20),
+        _ => None,
+    };
+    let size =
+        number.parse::<u32>().ok().zip(unit).and_then(|(number, unit)| number.checked_mul(unit));
+    size.ok_or("write a whole number of bytes, or a size such as 512K or 4M")
+}
+
 /// A stream that becomes readable on SIGTERM or SIGINT.
 pub fn stop_signal() -> Result<UnixStream, Failure> {
     let register = || {
@@ -134,6 +159,14 @@ pub fn stop_signal() -> Result<UnixStream, Failure> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_size_is_bytes_or_has_a_binary_unit() {
+        assert_eq!(["4194304", "4096K", " 4 MiB", "4mb"].map(size), [Ok(4 << 20); 4]);
+        for bad in ["", "M", "-1", "1.5M", "4G", "4096M"] {
+            assert!(size(bad).is_err(), "{bad}");
+        }
+    }
 
     #[test]
     fn a_time_is_seconds_or_has_a_unit() {

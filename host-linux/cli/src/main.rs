@@ -9,12 +9,16 @@ mod exit;
 mod failure;
 mod flags;
 mod latency;
+mod log_queue;
 mod manual;
+mod monitor;
 mod nfsd;
 mod output;
 mod ping;
 mod relay;
 mod run;
+mod status;
+mod threads;
 
 use arguments::{Arguments, Command};
 use clap::CommandFactory;
@@ -26,19 +30,30 @@ fn main() -> ExitCode {
     if std::env::args_os().next().is_some_and(|name| name == nfsrdma_soft::WATCHER_NAME) {
         return nfsrdma_soft::run_watcher().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let Arguments { command, json, verbose } = match Arguments::read() {
+    let arguments = match Arguments::read() {
         Ok(arguments) => arguments,
         Err(error) if error.use_stderr() && Arguments::seem_to_want_json() => {
             let text = error.to_string();
             let text = text.trim_start_matches("error: ").trim_end();
-            return Output::start(true, 0).fail(&Failure::Usage(text.into()));
+            return Output::start(true, 0, false).fail(&Failure::Usage(text.into()));
         }
         Err(error) => error.exit(),
     };
-    let output = Output::start(json, verbose);
+    let json = arguments.json;
+    let (Arguments { command, json, verbose }, file) = match arguments.with_file() {
+        Ok(both) => both,
+        Err(failure) => return Output::start(json, 0, false).fail(&failure),
+    };
+    let is_daemon = match &command {
+        Command::Gateway(_) | Command::Proxy(_) => true,
+        Command::Bench(bench) => bench.is_server(),
+        _ => false,
+    };
+    let output = Output::start(json, verbose, is_daemon);
     let result = match command {
-        Command::Gateway(gateway) => gateway.run(),
-        Command::Proxy(proxy) => proxy.run(),
+        Command::Gateway(gateway) => relay::Setup::from(gateway).run(file, &output),
+        Command::Proxy(proxy) => relay::Setup::from(proxy).run(file, &output),
+        Command::Status(status) => status.run(&output, json),
         Command::Ping(ping) => ping.run(&output),
         Command::Bench(bench) => bench.run(&output),
         Command::Run(run) => run.run(),

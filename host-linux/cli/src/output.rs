@@ -1,23 +1,39 @@
 //! Results go to standard output, as text or JSON. The log and progress go to standard error.
 
 use crate::failure::Failure;
+use crate::log_queue::LogQueue;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use std::fmt::Display;
 use std::io::{IsTerminal, Write, stderr, stdout};
 use std::process::ExitCode;
 use tracing::Level;
+use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
 pub struct Output {
     json: bool,
+    /// A daemon's.
+    queue: Option<LogQueue>,
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        if let Some(queue) = &self.queue {
+            queue.finish();
+        }
+    }
 }
 
 impl Output {
-    pub fn start(json: bool, verbose: u8) -> Self {
+    pub fn start(json: bool, verbose: u8, is_daemon: bool) -> Self {
         let level =
             [Level::INFO, Level::DEBUG].get(usize::from(verbose)).copied().unwrap_or(Level::TRACE);
+        // A daemon that cannot start this thread fails on its next, and says so.
+        let queue = is_daemon.then(|| LogQueue::start(stderr()).ok()).flatten();
+        let writer = queue.clone().map_or(BoxMakeWriter::new(stderr), BoxMakeWriter::new);
         let log =
-            tracing_subscriber::fmt().with_writer(stderr).with_max_level(level).with_target(false);
+            tracing_subscriber::fmt().with_writer(writer).with_max_level(level).with_target(false);
         // A closed standard error must not stop a daemon.
         let log = log.log_internal_errors(false);
         if json {
@@ -25,7 +41,11 @@ impl Output {
         } else {
             log.with_ansi(stderr().is_terminal()).init();
         }
-        Self { json }
+        Self { json, queue }
+    }
+
+    pub fn log_queue(&self) -> Option<LogQueue> {
+        self.queue.clone()
     }
 
     /// Prints a line, unless the output is JSON. A closed pipe, as after `head`, is no error.
@@ -35,13 +55,12 @@ impl Output {
         }
     }
 
+    pub fn format(&self, report: &(impl Serialize + Display)) -> std::io::Result<String> {
+        Ok(if self.json { serde_json::to_string(report)? } else { report.to_string() })
+    }
+
     pub fn report(&self, report: &(impl Serialize + Display)) -> Result<(), Failure> {
-        let text = if self.json {
-            serde_json::to_string(report).map_err(Into::into)
-        } else {
-            Ok(report.to_string())
-        };
-        match text.and_then(|text| writeln!(stdout(), "{text}")) {
+        match self.format(report).and_then(|text| writeln!(stdout(), "{text}")) {
             Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
                 Err(Failure::System("write the result", error))
             }
@@ -65,6 +84,8 @@ impl Output {
                 serde_json::json!({"error": exit.name, "message": failure.to_string()})
             )
             .ok();
+        } else if let Some(queue) = &self.queue {
+            queue.make_writer().write_all(format!("nfsrdma: {failure}\n").as_bytes()).ok();
         } else {
             writeln!(stderr(), "nfsrdma: {failure}").ok();
         }

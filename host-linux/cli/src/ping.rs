@@ -2,11 +2,13 @@
 
 use crate::address::HostPort;
 use crate::failure::Failure;
-use crate::flags::{Device, stop_signal, time};
+use crate::flags::{Device, SOFT, size, stop_signal, time};
 use crate::latency::{Latency, Recorder};
 use crate::output::Output;
 use clap::Args;
-use nfsrdma_rpc::{Client, Error, Mtu, NFS_PORT, Nfs, Procedure, Refusal, SendError, Terms};
+use nfsrdma_rpc::{
+    Client, DeviceChoice, Error, Mtu, NFS_PORT, Nfs, Options, Procedure, Refusal, SendError, Terms,
+};
 use serde::Serialize;
 use std::fmt;
 use std::io::Read;
@@ -33,8 +35,17 @@ pub struct Ping {
     /// Its version [default: 3, or else the highest that the server has]
     #[arg(long, value_name = "NUMBER")]
     program_version: Option<u32>,
+    /// Pad each call with this many bytes, up to 1M. 8K fills packets of any path MTU, and so finds a
+    /// link whose MTU is too small
+    #[arg(short, long, value_name = "SIZE", default_value = "0", value_parser = padding)]
+    size: u32,
     #[command(flatten)]
     device: Device,
+}
+
+fn padding(text: &str) -> Result<u32, &'static str> {
+    let size = Some(size(text)?).filter(|size| *size <= 1 << 20);
+    Ok(size.ok_or("write a size of up to 1M")?.next_multiple_of(4))
 }
 
 /// What a connection's two ends agreed.
@@ -83,6 +94,7 @@ struct Report {
     #[serde(rename = "program_version")]
     version: u32,
     calls: u64,
+    size_bytes: u32,
     latency_us: Latency,
     #[serde(flatten)]
     negotiated: Negotiated,
@@ -97,6 +109,7 @@ impl fmt::Display for Report {
             calls,
             latency_us: Latency { min, median, max, .. },
             negotiated,
+            ..
         } = self;
         writeln!(f, "{server} program {program} version {version}: {negotiated}")?;
         write!(f, "{calls} answered; latency min {min:.1}, median {median:.1}, max {max:.1} µs")
@@ -108,11 +121,13 @@ impl Ping {
         let mut options = self.device.options(&Nfs);
         options.connect_timeout = self.timeout;
         options.call_timeout = self.timeout;
-        // A kernel device pins memory for the longest messages. With only inline ones, that stays
+        // A kernel device pins memory for the longest messages. With none longer than a call, that stays
         // within the usual memlock limit.
-        options.max_message = options.inline_size;
+        options.max_message = options.inline_size + self.size;
+        let padding = vec![0; self.size as usize];
         let server = self.server.resolve_one(NFS_PORT, options.bind)?;
         let mut client = Client::connect(server, &options)?;
+        let mtu = client.mtu().filter(|_| client.device() == SOFT);
         let mut null = Procedure {
             program: self.program,
             version: self.program_version.unwrap_or(3),
@@ -122,17 +137,26 @@ impl Ping {
         let mut times = Recorder::new();
         let mut stop = stop_signal()?;
         let progress = output.progress(self.count);
+        // A call without padding goes first, so that a failure can be put down to the size.
+        let mut is_padded = padding.is_empty();
         while times.count() < self.count {
             let start = Instant::now();
-            match client.call(null, &[]) {
+            match client.call(null, if is_padded { &padding } else { &[] }) {
                 Err(Error::Refused(Refusal::NoVersion(_, highest)))
                     if std::mem::take(&mut may_adapt) =>
                 {
                     null.version = highest;
                     continue;
                 }
+                Err(error) if is_padded && !padding.is_empty() && is_of_transport(&error) => {
+                    drop(client);
+                    return Err(explain_size(server, options, mtu, null, &padding, error));
+                }
                 result => result?,
             };
+            if !std::mem::replace(&mut is_padded, true) {
+                continue;
+            }
             let time = start.elapsed();
             times.record(time);
             progress.suspend(|| {
@@ -155,8 +179,46 @@ impl Ping {
             program,
             version,
             calls: times.count(),
+            size_bytes: self.size,
             latency_us: times.summary(),
             negotiated,
         })
     }
+}
+
+fn is_of_transport(error: &Error) -> bool {
+    error.is_no_answer()
+        || matches!(
+            error,
+            Error::Transport(..) | Error::KernelTransport(..) | Error::Disconnected(..)
+        )
+}
+
+/// Looks for a path MTU below `failed` with which the padded call is answered. Only the software
+/// device has one to give, since a kernel device takes its own from the interface.
+fn explain_size(
+    server: SocketAddr,
+    mut options: Options,
+    failed: Option<Mtu>,
+    null: Procedure,
+    padding: &[u8],
+    error: Error,
+) -> Failure {
+    options.device = DeviceChoice::Soft;
+    options.pcap = None;
+    let mut smaller = Mtu::ALL.into_iter().rev().filter(|mtu| Some(*mtu) < failed);
+    let working = smaller.find(|mtu| {
+        options.mtu = *mtu;
+        Client::connect(server, &options).and_then(|mut client| client.call(null, padding)).is_ok()
+    });
+    let start = format!("{server} answers a small call, but not one of {} bytes", padding.len());
+    Failure::PathMtu(match working.zip(failed) {
+        Some((working, failed)) => format!(
+            "{start} with a path MTU of {}. It does with {}, so a link on the way has a smaller MTU \
+             than this machine's: raise that link's, or lower the client's interface's",
+            failed.bytes(),
+            working.bytes()
+        ),
+        None => format!("{start}, as when a link on the way has too small an MTU: {error}"),
+    })
 }

@@ -1,9 +1,9 @@
 //! Runs one workload against the benchmark's server.
 
-use super::on_threads;
 use super::program::{self, Operation, Outgoing, PatternBuffer};
 use crate::failure::Failure;
 use crate::latency::{Latency, Recorder};
+use crate::threads::on_threads;
 use nfsrdma_core::qp::WaitingFor;
 use nfsrdma_rpc::{
     CallFailure, ConnectionId, Endpoint, EndpointEvent, Error, Message, Refusal, ReplyHeader,

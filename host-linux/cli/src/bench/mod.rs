@@ -7,9 +7,10 @@ mod server;
 
 use crate::address::HostPort;
 use crate::failure::Failure;
-use crate::flags::{Device, SOFT, Threads, allowed, stop_signal, time};
+use crate::flags::{Device, SOFT, Threads, allowed, stop_signal, time, warn_of_missing_zones};
 use crate::output::Output;
 use crate::ping::Negotiated;
+use crate::threads::on_threads;
 use clap::Args;
 use client::{Client, Workload};
 use nfsrdma_rpc::{
@@ -56,6 +57,10 @@ pub struct Bench {
 }
 
 impl Bench {
+    pub fn is_server(&self) -> bool {
+        self.listen.is_some()
+    }
+
     pub fn run(self, output: &Output) -> Result<(), Failure> {
         let mut options = self.device.options(&Program);
         let threads = self.threads.count;
@@ -67,6 +72,7 @@ impl Bench {
         let report = match (&self.listen, &self.server) {
             (Some(listen), _) => {
                 options.allow_scoped = allowed(&self.allow);
+                warn_of_missing_zones(&self.allow);
                 let stop = stop_signal()?;
                 let listen = listen.resolve_one(NFS_PORT, None)?;
                 let endpoints = Endpoint::listen_for_threads(listen, &options, threads)?;
@@ -153,22 +159,6 @@ impl Bench {
             Some(RawUdp { gigabits_per_second, fraction_reached: slowest / gigabits_per_second });
         Ok(report)
     }
-}
-
-/// Runs `work` for the first item on this thread, and for each other on a thread of its own.
-fn on_threads<I: Send, T: Send>(
-    mut items: impl Iterator<Item = I>,
-    work: impl Fn(I) -> Result<T, Failure> + Sync,
-) -> Result<Vec<T>, Failure> {
-    std::thread::scope(|scope| {
-        let first = items.next();
-        let others: Vec<_> = items.map(|item| scope.spawn(|| work(item))).collect();
-        let first = first.map(&work);
-        let joined = others
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        first.into_iter().chain(joined).collect()
-    })
 }
 
 /// The built-in server's endpoints and address. It avoids the ports that a real server would use.

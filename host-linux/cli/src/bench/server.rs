@@ -1,8 +1,8 @@
 //! The benchmark's server.
 
-use super::on_threads;
 use super::program::{self, Outgoing, PatternBuffer};
 use crate::failure::Failure;
+use crate::threads::on_threads;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use nfsrdma_rpc::{ConnectionId, Endpoint, EndpointEvent, Message};

@@ -18,6 +18,11 @@ const PORTS: &str = "RoCE packets go to UDP port 4791 in both directions, so ope
     firewalls. Port 20049 travels inside them. RoCE has no authentication or encryption, and does \
     not pass NAT.";
 
+const SIGNALS: &str = "SIGTERM and SIGINT stop it, once it has answered the calls in flight or 5 s \
+    have passed. SIGHUP reloads the `--config` file, whose TOML settings are named as the flags are. A \
+    reload changes allow, upstream, source, max-connections-per-address and call-timeout, and keeps \
+    the clients that are still allowed.";
+
 const PLAIN: Page = Page {
     command: "",
     paragraphs: &[],
@@ -50,34 +55,50 @@ pub const PAGES: &[Page] = &[
         command: "nfsrdma gateway",
         paragraphs: &[
             "Accepts NFS over RDMA, and passes each client's calls to a TCP NFS server, the upstream. \
-             It runs until SIGTERM or SIGINT. `nfsrdma-gateway.service` runs it under systemd.",
-            "The upstream sees the gateway's address in place of each client's, so its exports must \
-             admit that address, and `--allow` decides who gets in. An export needs `insecure` unless \
-             the gateway has `--resvport`, with which any user on an allowed client is trusted as root is.",
+             `nfsrdma-gateway.service` runs it under systemd.",
+            "By default the upstream sees the gateway's address in place of each client's, so its \
+             exports must admit that address, and `--allow` decides who gets in. `--identity` and \
+             `--source` let it tell clients apart. An export needs `insecure` unless the gateway has \
+             `--resvport`, with which any user on an allowed client is trusted as root is.",
+            SIGNALS,
             "A client beyond `--max-connections` is rejected. One that meets a shortage of memory, \
              descriptors or ports waits, and the log says why.",
             PORTS,
         ],
         examples: &[
             "nfsrdma gateway --listen 192.0.2.1 --upstream 127.0.0.1 --allow 192.0.2.0/24",
+            "nfsrdma gateway --config /etc/nfsrdma-gateway.toml",
             "mount -t nfs -o vers=4.2,proto=rdma,port=20049 192.0.2.1:/export /mnt",
         ],
         files: &[("/etc/default/nfsrdma-gateway", "The flags of nfsrdma-gateway.service.")],
+        reference: "gateway.md",
         ..PLAIN
     },
     Page {
         command: "nfsrdma proxy",
         paragraphs: &[
-            "Accepts NFS over TCP, and passes each client's calls to an RDMA server, the upstream. \
-             It runs until SIGTERM or SIGINT.",
+            "Accepts NFS over TCP, and passes each client's calls to an RDMA server, the upstream.",
             "The upstream sees the proxy's address in place of each client's, so `--allow` decides \
              who gets in. Linux's server treats every RDMA client as privileged.",
+            SIGNALS,
             PORTS,
         ],
         examples: &[
             "nfsrdma proxy --listen 127.0.0.1 --upstream 192.0.2.1",
             "mount -t nfs -o vers=4.2,port=2049 127.0.0.1:/export /mnt",
         ],
+        reference: "gateway.md",
+        ..PLAIN
+    },
+    Page {
+        command: "nfsrdma status",
+        paragraphs: &[
+            "Finds the gateways and proxies in this network namespace, and shows each client's calls, \
+             bytes, latency and retransmissions, and what it is waiting for. Only root and a \
+             process's own user may ask it.",
+        ],
+        examples: &["nfsrdma status", "nfsrdma status --watch", "nfsrdma status --json"],
+        reference: "monitoring.md",
         ..PLAIN
     },
     Page {
@@ -90,6 +111,7 @@ pub const PAGES: &[Page] = &[
         examples: &[
             "nfsrdma ping 192.0.2.1",
             "nfsrdma ping 192.0.2.1 --count 1 --json",
+            "nfsrdma ping 192.0.2.1 --size 8K",
             "nfsrdma ping 192.0.2.1 --dscp AF31",
         ],
         exits: &[COMMON, CALLS],
@@ -180,7 +202,7 @@ pub const PAGES: &[Page] = &[
             "Shows nfsd's threads and listeners, the RDMA devices, the modules and the memlock limit, \
              and then each finding with its remedy. It changes nothing.",
             "It suits any machine: what keeps nfsd from serving RDMA is only a note, unless nfs.conf, \
-             an RDMA listener or `--port` asks for that.",
+             an RDMA listener or `--port` asks for that. Beside a running gateway it checks that instead.",
         ],
         examples: &["nfsrdma doctor"],
         exits: &[COMMON, REPORTS],

@@ -5,15 +5,18 @@ mod text;
 use crate::exit::Exit;
 use crate::failure::Failure;
 use crate::flags::time;
+use crate::monitor::Kind;
 use crate::output::Output;
+use crate::relay::is_on_this_machine;
+use crate::status::Survey;
 use clap::{Args, Subcommand};
-use nfsrdma_nfsd::{Enabled, Error, ErrorKind, Finding, Options, Outcome, Report};
+use nfsrdma_nfsd::{Enabled, Error, ErrorKind, Finding, Gateway, Options, Outcome, Report};
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::fmt::{self, Display};
 use std::io::{Write, stderr};
 use std::num::NonZeroU16;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -140,8 +143,25 @@ impl Target {
     }
 
     pub fn doctor(self, output: &Output, json: bool) -> ExitCode {
-        show(nfsrdma_nfsd::doctor(&self.options()), output, json)
+        let mut options = self.options();
+        if options.root == Path::new("/") {
+            options.gateways = running_gateways();
+        }
+        show(nfsrdma_nfsd::doctor(&options), output, json)
     }
+}
+
+/// Where they cannot be looked for, `doctor` goes on as if there were none.
+fn running_gateways() -> Vec<Gateway> {
+    let survey = Survey::of(|found| found.kind == Kind::Gateway).unwrap_or_default();
+    let asked = survey.relays.into_iter().map(|relay| Gateway {
+        pid: relay.pid,
+        remote_upstream: relay.upstreams.into_iter().find(|one| !is_on_this_machine(*one)),
+        upstream_error: relay.upstream_error,
+    });
+    let others =
+        survey.unavailable.iter().map(|relay| Gateway { pid: relay.pid, ..Gateway::default() });
+    asked.chain(others).collect()
 }
 
 impl Enable {

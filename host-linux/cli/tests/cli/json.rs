@@ -1,5 +1,6 @@
 //! The names and types of the JSON's fields, and the words that programs match on.
 
+use crate::chain::*;
 use crate::machine::*;
 use crate::snapshot;
 use crate::support::*;
@@ -46,6 +47,11 @@ fn fields_are_kept() {
     let _server = Daemon::start(&format!("bench --listen {other}"));
     add("bench", &format!("{other} --duration 0"));
     add("bench", "--duration 0");
+
+    let (chain, client, server) = Chain::by_hand();
+    pass(&client, &server, &call(2, &[]));
+    add("status", &chain.gateway.pid().to_string());
+    add("gateway", "--listen 127.0.0.1 --upstream 127.0.0.1 --check");
 
     let bare = Machine::bare();
     let full = Machine::ready();

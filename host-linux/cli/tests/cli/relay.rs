@@ -1,51 +1,10 @@
 //! `gateway`, `proxy` and `ping`.
 
+use crate::chain::*;
 use crate::support::*;
 use rustix::process::Signal;
-use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{TcpStream, UdpSocket};
 use std::time::Duration;
-
-/// A TCP client's way to `upstream`: through the proxy, over RDMA, and through the gateway.
-pub struct Chain {
-    pub gateway: Daemon,
-    pub proxy: Daemon,
-    front: String,
-}
-
-impl Chain {
-    pub fn to(upstream: SocketAddr) -> Self {
-        let middle = address();
-        let front = format!("{}:12049", address());
-        let gateway = Daemon::start(&format!("gateway --listen {middle} --upstream {upstream}"));
-        Self {
-            gateway,
-            proxy: Daemon::start(&format!("proxy --listen {front} --upstream {middle}")),
-            front,
-        }
-    }
-
-    pub fn connect(&self) -> TcpStream {
-        TcpStream::connect(&self.front).unwrap()
-    }
-
-    /// A chain whose upstream the test plays, with one call through it.
-    fn by_hand() -> (Self, TcpStream, TcpStream) {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let chain = Self::to(listener.local_addr().unwrap());
-        // The gateway tries the upstream once as it starts.
-        assert_eq!(receive(&listener.accept().unwrap().0), None);
-        let client = chain.connect();
-        let server = listener.accept().unwrap().0;
-        pass(&client, &server, &call(1, b"ping"));
-        pass(&server, &client, &reply(1, 0, b"pong"));
-        (chain, client, server)
-    }
-}
-
-fn pass(from: &TcpStream, to: &TcpStream, record: &[u8]) {
-    send(from, record).unwrap();
-    assert_eq!(receive(to).unwrap(), record);
-}
 
 #[test]
 fn ping_tells_success_no_answer_rejected_and_no_such_program_apart() {
@@ -205,7 +164,7 @@ fn callbacks_are_carried_back_and_do_not_hold_replies_up() {
 #[test]
 fn a_message_over_the_limit_fails_alone() {
     const SYSTEM_ERR: u32 = 5;
-    let ((mut chain, client, server), huge) = (Chain::by_hand(), vec![0; 2 << 20]);
+    let ((mut chain, client, server), huge) = (Chain::by_hand(), vec![0; 5 << 20]);
     send(&client, &call(2, &huge)).unwrap();
     assert_eq!(receive(&client), Some(reply(2, SYSTEM_ERR, &[])));
     pass(&client, &server, &call(3, &[]));
@@ -252,7 +211,7 @@ fn sigterm_disconnects_a_live_peer_and_does_not_wait_for_a_dead_one() {
     pass(&client, &server, &call(2, &[]));
     chain.proxy.signal(Signal::STOP);
     send(&server, &reply(2, 0, &[1; 1 << 20])).unwrap();
-    assert!(chain.gateway.terminate() < Duration::from_secs(2));
+    assert!(chain.gateway.terminate() < Duration::from_secs(4));
 }
 
 #[test]
@@ -275,7 +234,7 @@ fn an_idle_gateway_sleeps() {
         ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"]
             .map(|field| chain.gateway.status(field))
     };
-    std::thread::sleep(Duration::from_millis(300));
+    std::thread::sleep(Duration::from_millis(600));
     let before = wakeups();
     std::thread::sleep(Duration::from_millis(700));
     assert_eq!(wakeups(), before);

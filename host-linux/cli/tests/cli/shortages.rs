@@ -1,6 +1,6 @@
 //! A relay that is short of something lets its clients wait, and does not turn them away.
 
-use crate::relay::Chain;
+use crate::chain::Chain;
 use crate::support::*;
 use std::net::{TcpListener, TcpStream};
 
@@ -46,4 +46,47 @@ fn a_burst_of_256_clients_all_get_in_and_one_more_is_refused() {
         assert_eq!(receive(client), Some(reply(1, 0, b"many")));
     }
     assert_eq!(receive(&chain.connect()), None);
+}
+
+#[test]
+fn a_memory_cap_makes_new_clients_wait_and_never_fails_those_that_got_in() {
+    let mut chain = Chain::to(upstream());
+    for relay in [&chain.gateway, &chain.proxy] {
+        relay.limit_memory(60 << 20);
+    }
+    let clients: Vec<TcpStream> = (0..8).map(|_| chain.connect()).collect();
+    chain.proxy.logs("a client has to wait: cannot map a connection's memory");
+    let data = vec![7; 1 << 20];
+    // Each gets in once an earlier one has gone.
+    for client in clients {
+        send(&client, &call(1, &data)).unwrap();
+        assert!(receive(&client) == Some(reply(1, 0, &data)));
+    }
+}
+
+#[test]
+fn one_address_cannot_take_every_place() {
+    let listen = address();
+    let flags = "--max-connections-per-address 2 --threads 2";
+    let gateway =
+        Daemon::start(&format!("gateway --listen {listen} --upstream {} {flags}", upstream()));
+    let [greedy, other] = [address(), address()];
+    let front = format!("{}:12049", address());
+    let mut proxy = Daemon::start(&format!(
+        "proxy --listen {front} --upstream {listen} --bind {greedy} {flags}"
+    ));
+    let mut clients = Vec::new();
+    for _ in 0..2 {
+        clients.push(TcpStream::connect(&front).unwrap());
+        gateway.reports(|report| report["clients"].as_array().unwrap().len() == clients.len());
+    }
+    assert_eq!(receive(&TcpStream::connect(&front).unwrap()), None);
+    proxy.logs("--max-connections-per-address");
+    let ping = |from: &str| run(&format!("ping {listen} --count 1 --bind {from}"));
+    let (code, _, error) = ping(&greedy);
+    assert!(code == 4 && error.contains("--max-connections-per-address"), "{error}");
+    assert_eq!(ping(&other).0, 0);
+    clients.pop();
+    gateway.reports(|report| report["clients"].as_array().unwrap().len() == 1);
+    assert_eq!(ping(&greedy).0, 0);
 }

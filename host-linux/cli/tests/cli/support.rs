@@ -4,7 +4,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, pr
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
@@ -12,12 +12,13 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A loopback address that no other test uses, so that its port 4791 is free.
 pub fn address() -> String {
-    static NEXT: AtomicU8 = AtomicU8::new(1);
-    let [.., high, low] = std::process::id().to_be_bytes();
-    format!("127.{}.{low}.{}", high % 254 + 1, NEXT.fetch_add(1, Ordering::Relaxed))
+    static NEXT: AtomicU16 = AtomicU16::new(1);
+    let nth = u32::from(NEXT.fetch_add(1, Ordering::Relaxed)) % 1024;
+    let block = 64 + std::process::id() % 16_000;
+    std::net::Ipv4Addr::from(127 << 24 | block << 10 | nth).to_string()
 }
 
-fn command(arguments: &str) -> Command {
+pub fn command(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_nfsrdma"));
     command.args(arguments.split(' ')).stdin(Stdio::null());
     command
@@ -72,8 +73,34 @@ impl Daemon {
         }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// What `nfsrdma status` says about it.
+    pub fn report(&self) -> serde_json::Value {
+        let (code, mut survey) = run_json(&format!("status {}", self.pid()));
+        assert_eq!(code, 0, "{survey}");
+        survey["relays"][0].take()
+    }
+
+    /// Waits until its status passes `is_expected`.
+    pub fn reports(&self, is_expected: impl Fn(&serde_json::Value) -> bool) {
+        let start = Instant::now();
+        while !is_expected(&self.report()) {
+            assert!(start.elapsed() < PATIENCE, "{:#}", self.report());
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Lets it map only `spare` more bytes.
+    pub fn limit_memory(&self, spare: u64) {
+        let limit = Rlimit { current: Some(self.status("VmSize") * 1024 + spare), maximum: None };
+        prlimit(Some(Pid::from_child(&self.child)), Resource::As, limit).unwrap();
     }
 
     /// Lets it open only `spare` more descriptors, or with `None` as many as the test may.
@@ -94,6 +121,11 @@ impl Daemon {
         start.elapsed()
     }
 
+    pub fn kill(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+
     /// A number from /proc/PID/status.
     pub fn status(&self, field: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
@@ -105,13 +137,24 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        self.child.kill().ok();
-        self.child.wait().ok();
+        self.kill();
+        if std::thread::panicking() {
+            self.log.extend(self.lines.try_iter());
+            eprintln!("{}", self.log[self.log.len().saturating_sub(20)..].join("\n"));
+        }
     }
 }
 
 pub fn words(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_be_bytes()).collect()
+}
+
+pub fn word(message: &[u8], nth: usize) -> u32 {
+    u32::from_be_bytes(message[nth * 4..][..4].try_into().unwrap())
+}
+
+pub fn nfs_call(xid: u32, version: u32, procedure: u32, arguments: &[u32]) -> Vec<u8> {
+    words(&[&[xid, 0, 2, 100_003, version, procedure, 0, 0, 0, 0], arguments].concat())
 }
 
 pub fn call(xid: u32, arguments: &[u8]) -> Vec<u8> {
@@ -143,7 +186,7 @@ pub fn upstream() -> SocketAddr {
     let address = listener.local_addr().unwrap();
     let serve = |stream: TcpStream| {
         while let Some(call) = receive(&stream) {
-            let word = |nth: usize| u32::from_be_bytes(call[nth * 4..][..4].try_into().unwrap());
+            let word = |nth| word(&call, nth);
             let answer = match (word(3), word(4)) {
                 (7, _) | (100_003, 4) => reply(word(0), 0, &call[40..]),
                 (100_003, _) => reply(word(0), 2, &words(&[4, 4])),
