@@ -19,7 +19,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_BYTES = 1 << 20, MAX_WORDS = 32, MAX_CLIENTS = 1024 };
+enum { MAX_BYTES = 1 << 20, MAX_WORDS = 40, MAX_CLIENTS = 1024 };
 enum { PROC_NULL = 0, PROC_READ = 6, PROC_WRITE = 7 };
 /* The words of a call. The file handle is one word, which says whether to hold the reply. */
 enum { XID, PROC = 5, HOLD = 11, COUNT = 14, NULL_WORDS = 10, READ_WORDS = 15, WRITE_WORDS = 17 };
@@ -51,8 +51,8 @@ static struct message call(uint32_t xid, uint32_t proc, uint32_t count, bool hol
 
 static struct message reply(uint32_t xid, uint32_t proc, uint32_t count)
 {
-	if (proc == PROC_READ)
-		return (struct message){{xid, 1, 0, 0, 0, 0, 0, 0, count, 0, count}, 11, count};
+	if (proc == PROC_READ) /* It has attributes, or a gateway would ask for them. */
+		return (struct message){{xid, 1, 0, 0, 0, 0, 0, 1, [29] = count, 0, count}, 32, count};
 	if (proc == PROC_WRITE)
 		return (struct message){{xid, 1, 0, 0, 0, 0, 0, 0, 0, count, 2, 0, 0}, 13, 0};
 	return (struct message){{xid, 1, 0, 0, 0, 0}, 6, 0};
