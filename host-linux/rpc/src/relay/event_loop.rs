@@ -179,7 +179,11 @@ impl Relay {
     }
 
     fn forward(&mut self, token: Token, now: Instant) {
-        if let Some(Progress::Unfinished) = self.with_session(token, now, Session::forward) {
+        let progress = self.with_session(token, now, |session, endpoint, cx| {
+            session.warn_of_resends(endpoint, cx);
+            session.forward(endpoint, cx)
+        });
+        if let Some(Progress::Unfinished) = progress {
             self.ready.insert(token);
         }
     }

@@ -123,7 +123,7 @@ impl Session {
         }
     }
 
-    /// Runs the timers, and logs a long wait or heavy retransmission. An error is the session's end.
+    /// Runs the timers, and logs a long wait. An error is the session's end.
     pub fn check_timers(&mut self, endpoint: &Endpoint, cx: &Context) -> Result<(), End> {
         let call_timeout = cx.settings.call_timeout;
         let is_over = |start: Option<Instant>, limit: Duration| {
@@ -160,7 +160,6 @@ impl Session {
             return Err(End::new(Ending::CallTimeout, format_args!("the queue pair has {wait}")));
         }
         self.warn_of_waiting(endpoint, cx);
-        self.warn_of_resends(endpoint, cx);
         Ok(())
     }
 
@@ -178,7 +177,8 @@ impl Session {
         }
     }
 
-    fn warn_of_resends(&mut self, endpoint: &Endpoint, cx: &Context) {
+    /// This does not wait for the timers, which a short burst of calls would not meet.
+    pub fn warn_of_resends(&mut self, endpoint: &Endpoint, cx: &Context) {
         let (start, before) = self.warnings.period;
         let Some(counters) = endpoint.qp_counters(self.link.id) else { return };
         // A proxy's connection may have been replaced by one to a fallback.
