@@ -300,4 +300,30 @@ pub(super) mod tests {
             assert_eq!(rig.path.silent, is_silent);
         }
     }
+
+    #[test]
+    fn a_window_of_less_than_a_packet_is_kept_by_pausing() {
+        // Two losses leave 400 bytes of a one-packet window. The mean round trip is 1600 ns.
+        for (losses, took, until) in
+            [(0, 1600, None), (2, 1600, Some(2400)), (2, SECOND, Some(4800))]
+        {
+            let mut path = path(1024);
+            path.rtt = Some(Rtt::updated(None, 1599));
+            (0..losses).for_each(|_| path.window.on_loss(Mtu::M1024));
+            path.pause(Instant::ZERO, took, 1024);
+            assert_eq!(path.paused_until.map(Instant::as_nanos), until);
+        }
+    }
+
+    #[test]
+    fn only_an_idle_path_forgets_its_window() {
+        for (awaits_answer, nanos, size) in
+            [(false, IDLE, 10 << 10), (false, IDLE + 1, 16 << 10), (true, IDLE + 1, 10 << 10)]
+        {
+            let mut path = Path { awaits_answer, ..path(1 << 20) };
+            path.window.on_loss(Mtu::M1024);
+            path.before_turn(Instant::ZERO.after(nanos));
+            assert_eq!(path.window.size(), size);
+        }
+    }
 }

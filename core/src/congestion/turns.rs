@@ -283,4 +283,18 @@ mod tests {
             assert_eq!(path.period_length(), length);
         }
     }
+
+    #[test]
+    fn a_turn_is_a_quarter_of_the_window_and_shorter_while_others_wait() {
+        for (window, rtt, alone, shared) in
+            [(128, 1000, 32, 32), (512, 1000, 128, 64), (128, 16 * TURN_TIME, 32, 8)]
+        {
+            let mut path = loaded(window, 0);
+            path.rtt = Some(Rtt::updated(None, rtt));
+            assert_eq!(
+                [false, true].map(|others| path.longest_turn(others) >> 10),
+                [alone, shared]
+            );
+        }
+    }
 }
