@@ -160,4 +160,15 @@ mod tests {
         window.grow(30, MTU);
         assert_eq!(window.size(), 41 << 10);
     }
+
+    #[test]
+    fn what_is_acknowledged_at_the_limit_is_not_saved_up() {
+        let mut window = Window::new(64 << 10);
+        window.grow(48, MTU);
+        window.on_loss(MTU);
+        window.grow(10_000, MTU);
+        window.restart();
+        window.grow(1, MTU);
+        assert_eq!(window.size(), 17 << 10);
+    }
 }

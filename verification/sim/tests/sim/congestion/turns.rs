@@ -147,3 +147,43 @@ fn uc_has_no_acks_and_so_no_window() {
     write(&mut net, flows[0], 100 * KIB);
     assert_eq!(sent_by(&mut net, &flows).len(), 100);
 }
+
+#[test]
+fn a_waiter_that_posts_more_keeps_its_place() {
+    let (mut net, flows) = flows(6, |_| {});
+    flows.iter().for_each(|flow| write(&mut net, *flow, 64 * KIB));
+    sent_by(&mut net, &flows);
+    write(&mut net, flows[4], 8);
+    net.run();
+    assert_eq!(sent_by(&mut net, &flows)[0], 4);
+}
+
+#[test]
+fn a_lone_waiter_that_its_own_packets_hold_back_starts_no_timer_of_the_path() {
+    let (mut net, flows) = flows(1, |s| s.timeout = 0);
+    net.faults.partitioned = true;
+    write(&mut net, flows[0], 64 * KIB);
+    assert_eq!(sent_by(&mut net, &flows).len(), 16);
+    assert_eq!(net.device(flows[0].0).deadline(), None);
+}
+
+#[test]
+fn packets_that_nothing_would_acknowledge_get_a_turn_in_whatever_room_is_left() {
+    let (mut net, flows) = flows(3, |_| {});
+    let (a, b) = flows[0];
+    flows[1..].iter().for_each(|flow| warm_up(&mut net, *flow));
+    net.faults.partitioned = true;
+
+    // A CNP halves its own window in the middle of a turn, 22 packets after the last AckReq.
+    write(&mut net, flows[0], 1 << 20);
+    let (now, memory, mut buffer) = (net.now(), &mut vec![0; 1 << 20][..], [0; 1 << 14]);
+    for _ in 0..150 {
+        net.device(a).transmit(now, memory, &mut buffer, |_, _| 0).unwrap().unwrap();
+    }
+    forge(&mut net, (b, a), 0x81, 0, &[], |_| {}).unwrap();
+    flows[1..].iter().for_each(|flow| write(&mut net, *flow, 1 << 20));
+    assert_eq!(sent_by(&mut net, &flows).len(), 9 * 64);
+
+    answer(&mut net, (b, a), 100 + 127, Syndrome::ACK).unwrap();
+    assert_eq!(in_a_row(&sent_by(&mut net, &flows)), [(2, 64), (1, 64), (0, 42)]);
+}
