@@ -91,7 +91,8 @@ pub struct Target {
     pub mtu: Mtu,
     /// The queue pairs' ACK timeout.
     pub ack_timeout: Timeout,
-    /// The queue pairs' `retry_count`, 0 to 7.
+    /// The queue pairs' `retry_count`, 0 to 7. Use 6 at most towards Soft-RoCE, which treats 7 as
+    /// unlimited and so would never notice that this side has died.
     pub retry_count: u8,
     /// How long to wait for the answer to a connection manager message.
     #[doc(alias = "cm_response_timeout")]

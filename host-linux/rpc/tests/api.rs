@@ -187,3 +187,20 @@ fn a_setting_out_of_range_is_named() {
         assert!(error.to_string().starts_with(&format!("invalid {field}: ")), "{error}");
     }
 }
+
+/// Field case: with 7, Linux 6.1's nfsd on Soft-RoCE loses a thread for each client that dies in a call.
+#[test]
+fn the_req_asks_for_a_retry_count_that_soft_roce_takes_as_finite() {
+    let peer = std::net::UdpSocket::bind("127.0.0.2:0").unwrap();
+    peer.set_read_timeout(LIMIT).unwrap();
+    let address = peer.local_addr().unwrap();
+    let mut options = Options::new(&Opaque { max_results: 0 });
+    options.udp_port = address.port();
+    options.bind = Some(IpAddr::from([127, 0, 0, 1]));
+    options.connect_timeout = Duration::from_millis(100);
+    assert!(Client::connect(SocketAddr::new(address.ip(), NFS_PORT), &options).is_err());
+    let mut packet = [0; 512];
+    assert_eq!(peer.recv(&mut packet).unwrap(), 280);
+    // The REQ follows the BTH, the DETH and the MAD header.
+    assert_eq!(packet[12 + 8 + 24 + 47] & 7, 6);
+}

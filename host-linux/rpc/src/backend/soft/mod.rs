@@ -21,6 +21,10 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
+/// The server's queue pair takes this from our REQ. Soft-RoCE treats 7 as unlimited, and would then
+/// retransmit for ever to a client that has died.
+const RETRY_COUNT: u8 = 6;
+
 struct Soft {
     device: SoftDevice,
     options: Options,
@@ -208,6 +212,7 @@ impl Backend for Soft {
         route.remote_port = self.options.udp_port;
         let mut target = Target::new(route, server.port(), path.mtu.min(self.options.mtu));
         target.ack_timeout = self.options.ack_timeout.unwrap_or(target.ack_timeout);
+        target.retry_count = RETRY_COUNT;
         set_connect_timeout(&mut target, self.options.connect_timeout);
         self.establish(&[], |device, qp, offer| Ok(device.connect(qp, &target, offer)?))
     }
