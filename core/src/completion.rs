@@ -22,6 +22,10 @@ pub enum WorkKind {
     Bind = 5,
     /// A local invalidate.
     LocalInvalidate = 6,
+    /// A FLUSH.
+    Flush = 8,
+    /// An ATOMIC WRITE.
+    AtomicWrite = 9,
     /// A receive.
     Receive = 128,
     /// A receive that a WRITE with immediate data used.

@@ -50,6 +50,7 @@ mod proofs;
 pub mod qp;
 mod random;
 mod receive_queue;
+mod reorder;
 pub mod rpc;
 mod shared;
 pub mod storage;
@@ -71,4 +72,6 @@ pub use obstacle::Obstacle;
 pub use receive_queue::{ReceiveStorage, SrqInfo};
 pub use storage::Storage;
 pub use time::Instant;
-pub use work::{Destination, MAX_MESSAGE, Operation, Payload, Remote, SendFlags, SendRequest, Sge};
+pub use work::{
+    Destination, FlushScope, MAX_MESSAGE, Operation, Payload, Remote, SendFlags, SendRequest, Sge,
+};

@@ -60,6 +60,8 @@ impl Qpn {
     /// Queue pair 1, which carries the connection manager's messages.
     #[doc(alias = "GSI", alias = "QP1")]
     pub const MANAGEMENT: Self = Self(1);
+    /// The recipient of a datagram for a multicast group.
+    pub const MULTICAST: Self = Self(0xFF_FFFF);
 
     /// The low 24 bits of `value`.
     pub const fn new(value: u32) -> Self {

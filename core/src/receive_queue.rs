@@ -61,6 +61,8 @@ pub(crate) struct ReceiveWqe<'a> {
 const HAS_SLOT: &str = "a WQE has a slot";
 /// The end of a list.
 const END: u32 = u32::MAX;
+/// The link of a slot that a queue pair is filling.
+const FETCHED: u32 = END - 1;
 
 pub(crate) struct ReceiveQueue<S: Storage> {
     pub storage: ReceiveStorage<S>,
@@ -118,10 +120,42 @@ impl<S: Storage> ReceiveQueue<S> {
         Ok(())
     }
 
+    /// Moves the receives to `storage`, which is left with the old. A fetched one keeps its index, which
+    /// its queue pair holds.
+    pub fn move_to(&mut self, storage: &mut ReceiveStorage<S>) -> Result<(), Error> {
+        let depth = capacity(&storage.slots);
+        let fetched =
+            || (0u32..=END).zip(self.storage.slots.iter()).filter(|(_, slot)| slot.next == FETCHED);
+        let fits = depth >= fetched().fold(self.posted as usize, |held, _| held.plus(1)).max(1);
+        require(fits, "slots", "too few for the receives that are posted")?;
+        let max_sges = share(&storage.sges, &storage.slots);
+        require(max_sges >= self.max_sges(), "sges", "fewer for each receive than before")?;
+        if fetched().any(|(at, _)| at as usize >= depth) {
+            return Err(Error::InUse(Resource::Srq));
+        }
+        let mut new = Self::new(core::mem::take(storage));
+        new.free = END;
+        for at in (0..depth).rev() {
+            match self.storage.slots.get(at).filter(|slot| slot.next == FETCHED) {
+                Some(slot) => {
+                    let sges = self.get(WqeIndex(at as u32)).map_or(&[][..], |wqe| wqe.sges);
+                    put(&mut new.storage.sges, at.times(max_sges), sges);
+                    put(&mut new.storage.slots, at, &[*slot]);
+                }
+                None => new.free(WqeIndex(at as u32)),
+            }
+        }
+        while let Some(wqe) = self.fetch().and_then(|index| self.get(index)) {
+            new.post(wqe.id, wqe.sges).ok().expected("the new queue has room");
+        }
+        *storage = core::mem::replace(self, new).storage;
+        Ok(())
+    }
+
     /// Takes the oldest posted receive.
     pub fn fetch(&mut self) -> Option<WqeIndex> {
         let at = self.first;
-        self.first = self.slot(at)?.next;
+        self.first = core::mem::replace(&mut self.slot(at)?.next, FETCHED);
         if self.first == END {
             self.last = END;
         }

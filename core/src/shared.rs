@@ -4,6 +4,7 @@ use crate::cq::{CompletionQueue, Unqueued};
 use crate::invariant::Expected;
 use crate::memory::Keys;
 use crate::receive_queue::SharedQueue;
+use crate::reorder::ReorderBuffer;
 use crate::storage::Storage;
 use crate::table::{Index, Queue, Table};
 use crate::{Completion, DeviceCounters, Instant, Mtu};
@@ -20,10 +21,13 @@ pub(crate) struct Shared<S: Storage> {
     pub window_bytes: u32,
     pub tail_loss_probe: bool,
     pub offload: bool,
+    pub unlimited_retries: bool,
+    pub reorder: ReorderBuffer<S>,
 }
 
 snapshot!(Shared<S> {
-    state: now, keys, cqs, srqs, mtu, window_bytes, tail_loss_probe, offload;
+    state: now, keys, cqs, srqs, mtu, window_bytes, tail_loss_probe, offload, unlimited_retries,
+        reorder;
     unhashed: counters;
 });
 

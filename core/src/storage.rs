@@ -36,6 +36,11 @@ pub trait Storage: 'static {
     /// see [`crate::DeviceStorage::lend_paths`]. Without it each has only its own window, which is
     /// enough for a few connections, and saves flash.
     const CONGESTION_CONTROL: bool = true;
+
+    /// Whether the device has the code for UC and UD queue pairs, shared receive queues, memory windows,
+    /// ATOMIC WRITE, FLUSH, unmanaged connections, lookups and batches. Without it the calls for those fail, and the calls for batches take or
+    /// write one packet at a time.
+    const EXTRAS: bool = true;
 }
 
 /// Storage that can be made on demand.
@@ -52,6 +57,21 @@ pub struct Static;
 impl Storage for Static {
     type Slice<T: 'static> = &'static mut [T];
     const CONGESTION_CONTROL: bool = false;
+}
+
+/// As [`Static`], and it leaves [`Storage::EXTRAS`] out too, which takes the least flash.
+#[derive(Debug)]
+pub struct Minimal;
+
+impl Storage for Minimal {
+    type Slice<T: 'static> = &'static mut [T];
+    const CONGESTION_CONTROL: bool = false;
+    const EXTRAS: bool = false;
+}
+
+/// Refuses what only a device with [`Storage::EXTRAS`] has.
+pub(crate) fn require_extras<S: Storage>(field: &'static str) -> Result<(), crate::Error> {
+    crate::error::require(S::EXTRAS, field, "this build of the device leaves that out")
 }
 
 /// The most entries of any table or queue. Slots beyond it go unused.

@@ -81,6 +81,36 @@ pub enum Operation {
     LocalInvalidate(Key),
     /// Binds a memory window, once all earlier work has completed.
     Bind(WindowBinding),
+    /// Stores 8 bytes at the peer, so that nothing there sees only some of them. It has no payload.
+    AtomicWrite {
+        /// Where, which must be 8-aligned and allow [`crate::Access::REMOTE_WRITE`].
+        target: Remote,
+        /// The bytes.
+        value: [u8; 8],
+    },
+    /// Completes when the earlier WRITEs have got as far as `scope` says. It has no payload.
+    Flush {
+        /// The start of the range.
+        target: Remote,
+        /// Its length.
+        length: u32,
+        /// How far, and whether for the range or for its whole region.
+        scope: FlushScope,
+    },
+}
+
+bitflags::bitflags! {
+    /// What a FLUSH asks for. The values are those of the FETH.
+    #[doc(alias = "FETH", alias = "ibv_placement_type", alias = "ibv_selectivity_level")]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct FlushScope: u8 {
+        /// The data is visible to everything at the peer. That needs [`crate::Access::FLUSH_GLOBAL`].
+        const GLOBAL = 1;
+        /// The data survives a loss of power. Our responder has no such memory, and refuses it.
+        const PERSISTENT = 2;
+        /// It is for the whole region, and not only for the range.
+        const WHOLE_REGION = 0x10;
+    }
 }
 
 impl Operation {
@@ -95,6 +125,8 @@ impl Operation {
             Self::FetchAdd { .. } => WorkKind::FetchAdd,
             Self::LocalInvalidate(_) => WorkKind::LocalInvalidate,
             Self::Bind(_) => WorkKind::Bind,
+            Self::AtomicWrite { .. } => WorkKind::AtomicWrite,
+            Self::Flush { .. } => WorkKind::Flush,
         }
     }
 
@@ -102,10 +134,15 @@ impl Operation {
         matches!(self, Self::CompareSwap { .. } | Self::FetchAdd { .. })
     }
 
-    /// Whether it is a READ or atomic, which only its response can complete, and which counts
+    /// Whether it is an ATOMIC WRITE or a FLUSH, which an empty READ response answers.
+    pub(crate) const fn has_empty_response(&self) -> bool {
+        matches!(self, Self::AtomicWrite { .. } | Self::Flush { .. })
+    }
+
+    /// Whether it is one of those, a READ or an atomic, which only its response can complete, and which counts
     /// against `max_rd_atomic`.
     pub(crate) const fn is_rd_atomic(&self) -> bool {
-        self.is_atomic() || matches!(self, Self::Read(_))
+        self.is_atomic() || self.has_empty_response() || matches!(self, Self::Read(_))
     }
 
     /// Whether it sends no packet.

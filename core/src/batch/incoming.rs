@@ -3,10 +3,12 @@
 use super::template::{BTH_LEN, HeaderTemplate};
 use crate::DropReason;
 use crate::invariant::{Bounded, Expected};
+use crate::storage::Storage;
 use crate::wire::icrc::Checker;
-use crate::wire::{Envelope, Header, Packet, Position};
+use crate::wire::{Envelope, Header, Kind, Packet, Position};
 
 /// Received packets whose ICRCs have been checked.
+#[derive(Clone, Copy)]
 pub(crate) struct Batch<'a> {
     /// The first packet's header.
     pub header: Header,
@@ -23,7 +25,7 @@ impl<'a> Batch<'a> {
     /// The batch that starts with the datagram `first`, and goes on into `rest` for as long as the
     /// datagrams there continue it. The error is the reason to drop `first`.
     #[inline(always)]
-    pub fn parse(
+    pub fn parse<S: Storage>(
         icrc: &mut Checker,
         envelope: &Envelope,
         first: &'a [u8],
@@ -31,7 +33,10 @@ impl<'a> Batch<'a> {
     ) -> Result<Self, DropReason> {
         let Packet { header, payload } = Packet::parse(first)?;
         let prefix = icrc.prefix(envelope, first.len()).ok_or(DropReason::BadIcrc)?;
-        if !icrc.check_after(prefix, envelope.ident, first) {
+        let is_flush = S::EXTRAS && header.opcode.kind() == Kind::Flush;
+        if !(icrc.check_after(prefix, envelope.ident, first)
+            || is_flush && icrc.check_rxe_flush(prefix, envelope.ident, first))
+        {
             return Err(DropReason::BadIcrc);
         }
         let mut batch = Self { header, payload, rest, stride: first.len(), packets: 1 };
@@ -56,8 +61,17 @@ impl<'a> Batch<'a> {
         Ok(batch)
     }
 
+    pub fn single(Packet { header, payload }: Packet<'a>) -> Self {
+        Self { header, payload, rest: &[], stride: 0, packets: 1 }
+    }
+
     pub fn packets(&self) -> u32 {
         self.packets
+    }
+
+    /// Its first `packets`, of which there is at least one.
+    pub fn first(&self, packets: u32) -> Self {
+        Self { packets: packets.min(self.packets), ..*self }
     }
 
     /// Removes the first `packets`. Returns false if that leaves none.

@@ -122,13 +122,19 @@ impl<M: Memory + ?Sized> BatchWriter<'_, '_, M> {
                 envelope.ident = Ident::sent(ident);
             }
             packets = packets.plus(1);
-            if packets >= most {
+            if !S::EXTRAS || packets >= most {
                 break;
             }
         }
         *written = Some(Transmit { len, packets: packets as usize, envelope });
         self.kind = Some(header.opcode.kind());
         Ok(packets)
+    }
+
+    /// Gives the FLUSH that it has just written the ICRC that rxe expects.
+    pub fn reseal_for_rxe(&mut self) -> Option<()> {
+        let packet = self.output.buffer.get_mut(..self.output.written?.len)?;
+        icrc::reseal_as_rxe_flush(self.framing.crc, packet)
     }
 }
 

@@ -38,6 +38,8 @@ pub(crate) struct Side {
     /// The first PSN that this side expects to *receive*: `cm_req_handler` and `cm_rep_handler`
     /// take the peer's starting PSN for their send queue.
     pub psn: Psn,
+    /// For the answer to a lookup.
+    pub qkey: u32,
     pub responder_resources: u8,
     pub initiator_depth: u8,
     /// For the other side's queue pair to use.
@@ -53,6 +55,7 @@ pub(crate) struct LocalOptions {
     /// It is cleared once the event has been raised, or can no longer be.
     pub report_time_wait: bool,
     pub traffic_class: Option<u8>,
+    pub ack_timeout: Option<Timeout>,
 }
 
 /// The message that is due to be sent.
@@ -115,6 +118,7 @@ pub struct CmId {
 /// The events that the application has yet to poll.
 #[derive(Clone, Default, PartialEq, Hash)]
 pub(super) struct Unreported {
+    /// `Requested` on the passive side, and `Responded` on the active.
     pub requested: bool,
     pub established: bool,
     pub closed: bool,
@@ -179,7 +183,7 @@ impl CmId {
         }
     }
 
-    fn close(&mut self, end: End, last_message: Option<Outgoing>) {
+    pub(super) fn close(&mut self, end: End, last_message: Option<Outgoing>) {
         self.disconnected = match self.state {
             State::Established | State::Disconnecting => true,
             State::Accepted => !matches!(end, End::Rejected(_) | End::NoAnswer),
@@ -208,13 +212,14 @@ impl CmId {
         if let Some(traffic_class) = options.traffic_class {
             self.target.route.traffic_class = traffic_class;
         }
+        self.target.ack_timeout = options.ack_timeout.unwrap_or(self.target.ack_timeout);
     }
 
-    pub(super) fn accept(&mut self, qp: Qp, mut own: Side) {
+    pub(super) fn accept(&mut self, qp: Option<Qp>, mut own: Side) {
         own.responder_resources = own.responder_resources.min(self.peer.initiator_depth);
         own.initiator_depth = own.initiator_depth.min(self.peer.responder_resources);
         self.own = Side { id: self.own.id, ..own };
-        self.qp = Some(qp);
+        self.qp = qp;
         self.effect = Some(Effect::Start);
         self.enter(State::Accepted, Some(Outgoing::Rep));
     }
@@ -230,7 +235,9 @@ impl CmId {
     pub(super) fn disconnect(&mut self, end: End) {
         match self.state {
             State::Connecting => self.reject(end, RejectReason::TIMEOUT, PrivateData::new()),
-            State::Requested => self.reject(end, RejectReason::CONSUMER, PrivateData::new()),
+            State::Requested | State::Responded => {
+                self.reject(end, RejectReason::CONSUMER, PrivateData::new())
+            }
             // Without the REP, the peer does not know the communication ID in a DREQ.
             State::Accepted if !self.rep_sent => {
                 self.reject(end, RejectReason::CONSUMER, PrivateData::new());
@@ -275,7 +282,24 @@ impl CmId {
             State::Closed => self.on_duplicate_req(),
             // The DREQ that is being retransmitted answers it.
             State::Disconnecting => {}
+            State::Responded => self.outgoing = Some(Outgoing::Mra),
             State::Requested | State::Accepted => impossible!("a REP matched a passive CM ID"),
+        }
+    }
+
+    /// The first REP for an unmanaged connection. The RTU waits for the application.
+    pub(super) fn on_rep_unmanaged(&mut self, now: Instant, peer: Side) {
+        self.peer = peer;
+        self.enter(State::Responded, None);
+        self.deadline = Some(now.after(SERVICE_TIMEOUT.nanos()));
+        self.unreported.requested = true;
+    }
+
+    /// The application says that its queue pair is ready, or on the passive side that it has had a packet.
+    pub(super) fn establish(&mut self) {
+        match self.state {
+            State::Responded => self.enter(State::Established, Some(Outgoing::Rtu)),
+            _ => self.on_rtu(),
         }
     }
 
@@ -357,7 +381,7 @@ impl CmId {
             State::Connecting => self.retransmit(now, Outgoing::Req),
             State::Accepted => self.retransmit(now, Outgoing::Rep),
             State::Disconnecting => self.retransmit(now, Outgoing::Dreq),
-            State::Requested => self.disconnect(End::Local),
+            State::Requested | State::Responded => self.disconnect(End::Local),
             State::Closed => {
                 self.unreported.time_wait_exit = take(&mut self.options.report_time_wait)
             }
@@ -390,7 +414,7 @@ impl CmId {
         if self.released {
             None
         } else if take(&mut self.unreported.requested) {
-            self.listener.expected("a request has a listener").map(ConnectionEvent::Requested)
+            Some(self.listener.map_or(ConnectionEvent::Responded, ConnectionEvent::Requested))
         } else if take(&mut self.unreported.established) {
             Some(ConnectionEvent::Established)
         } else if take(&mut self.unreported.closed) {
@@ -429,11 +453,14 @@ impl CmId {
             state: self.state,
             passive: self.listener.is_some(),
             disconnected: self.disconnected,
+            end: matches!(self.state, State::Disconnecting | State::Closed).then_some(self.end),
             target: self.target,
             addresses: self.ip.addresses(),
             service: self.service,
             qp: self.qp,
             peer: self.peer.qpn,
+            peer_psn: self.peer.psn,
+            peer_qkey: self.peer.qkey,
             peer_responder_resources: self.peer.responder_resources,
             peer_initiator_depth: self.peer.initiator_depth,
             peer_rnr_retry: self.peer.rnr_retry,

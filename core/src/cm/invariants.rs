@@ -10,9 +10,13 @@ impl CmId {
         matches!(
             (self.state, next),
             (Requested, Accepted)
-                | (Connecting | Accepted, Established)
+                | (Connecting, Responded)
+                | (Connecting | Accepted | Responded, Established)
                 | (Accepted | Established, Disconnecting)
-                | (Connecting | Requested | Accepted | Established | Disconnecting, Closed)
+                | (
+                    Connecting | Requested | Accepted | Responded | Established | Disconnecting,
+                    Closed
+                )
         )
     }
 
@@ -33,8 +37,8 @@ impl CmId {
             "only the passive side answers a REQ"
         );
         debug_assert!(
-            state == State::Closed || self.qp.is_none() == (state == State::Requested),
-            "a CM ID has a queue pair from connect or accept on"
+            self.qp.is_none() || !matches!(state, State::Requested | State::Responded),
+            "a CM ID that waits for the application has no queue pair"
         );
         debug_assert!(
             self.effect.is_none_or(|effect| match effect {
@@ -53,7 +57,7 @@ impl CmId {
     fn check_outgoing(&self) {
         let fits = |outgoing| match outgoing {
             Outgoing::Req => self.state == State::Connecting,
-            Outgoing::Mra => self.state == State::Requested,
+            Outgoing::Mra => matches!(self.state, State::Requested | State::Responded),
             Outgoing::Rep => self.state == State::Accepted,
             Outgoing::Rtu => self.state == State::Established && self.listener.is_none(),
             Outgoing::Dreq => self.state == State::Disconnecting,
@@ -70,7 +74,9 @@ impl CmId {
             State::Connecting | State::Accepted | State::Disconnecting => {
                 debug_assert!(timed || due, "a CM ID that waits has a message to send or a timer");
             }
-            State::Requested => debug_assert!(timed, "an unanswered REQ has a timer"),
+            State::Requested | State::Responded => {
+                debug_assert!(timed, "an unanswered REQ or REP has a timer")
+            }
             State::Established => debug_assert!(!timed, "an established CM ID has no timer"),
             State::Closed if self.released || self.options.report_time_wait => {
                 debug_assert!(timed || due, "time-wait starts once the last message is sent");
@@ -89,7 +95,10 @@ impl CmId {
 
     fn check_events(&self) {
         let Unreported { requested, established, closed, time_wait_exit } = self.unreported;
-        debug_assert!(!requested || self.listener.is_some(), "a request has a listener");
+        debug_assert!(
+            !requested || self.listener.is_some() || self.qp.is_none(),
+            "a request has a listener, and a response no queue pair"
+        );
         debug_assert!(
             !established
                 || self.state == State::Established

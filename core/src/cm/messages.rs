@@ -68,6 +68,7 @@ impl Req {
     pub(super) fn side(&self, id: u32) -> Side {
         Side {
             id,
+            qkey: 0,
             guid: self.guid.get(),
             qpn: self.qpn_and_responder_resources.qpn(),
             psn: self.psn_and_local_timeout.psn(),
@@ -84,6 +85,7 @@ impl Rep {
     pub(super) fn side(&self, id: u32) -> Side {
         Side {
             id,
+            qkey: 0,
             guid: self.guid.get(),
             qpn: self.qpn.qpn(),
             psn: self.psn.psn(),
@@ -96,7 +98,7 @@ impl Rep {
     }
 }
 
-/// Which message a REJ rejects (`cm_format_rej`).
+/// Which message a REJ or an MRA is about (`cm_format_rej`).
 #[derive(Clone, Copy, Hash)]
 pub(super) enum Rejected {
     Req = 0x00,
@@ -127,6 +129,8 @@ impl CmId {
             Outgoing::Rep => Body::Rep(self.rep()),
             Outgoing::Mra => {
                 let mut mra = Mra::new_zeroed();
+                mra.about =
+                    if self.listener.is_some() { Rejected::Req } else { Rejected::Rep } as u8;
                 mra.service_timeout = TimeoutByte::pack(SERVICE_TIMEOUT, 0);
                 Body::Mra(mra)
             }

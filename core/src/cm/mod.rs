@@ -6,12 +6,17 @@
 //! accepting move a queue pair from INIT to RTS, so receives can be posted first. Every connection
 //! ends with [`ConnectionEvent::Closed`], after which [`crate::Device::release`] frees it.
 //!
+//! A host that moves its queue pair through its states itself uses the calls that take an
+//! [`Unmanaged`]. A UD queue pair has no connection, but [`crate::Device::look_up`] finds the one
+//! that serves a port.
+//!
 //! On the wire, a connection is set up by REQ, REP and RTU, refused by REJ, and ended by DREQ and
 //! DREP. An MRA asks the peer to wait longer. Functions that the comments cite, such as
 //! `cm_req_handler`, are in Linux's `drivers/infiniband/core/cm.c` (ib_cm) and `cma.c` (rdma_cm).
 
 mod id;
 mod invariants;
+mod lookup;
 mod manager;
 mod messages;
 mod state;
@@ -19,10 +24,11 @@ mod state;
 pub(crate) use id::{CmId, Effect, LocalOptions, Side, copy_private_data};
 pub(crate) use manager::{Manager, Port};
 
+pub use lookup::{MAX_ANSWER_DATA, MAX_LOOKUP_DATA, UDP_QKEY};
 pub use state::State;
 
 use crate::wire::{Route, Service};
-use crate::{Listener, Mtu, Obstacle, Qp, Qpn, RnrTimer, Timeout};
+use crate::{Listener, Mtu, Obstacle, Psn, Qp, Qpn, RnrTimer, Timeout};
 use core::fmt;
 use core::net::IpAddr;
 
@@ -58,6 +64,32 @@ pub struct Offer<'a> {
     /// For a REQ: the source and destination for rdma_cm's IP header, of one family, if they are not
     /// those of [`Target::route`]. Linux's rdma_cm gives these to the listener's application.
     pub addresses: Option<(IpAddr, IpAddr)>,
+    /// The ACK timeout of this side's queue pair, in place of [`Target::ack_timeout`].
+    #[doc(alias = "RDMA_OPTION_ID_ACK_TIMEOUT")]
+    pub ack_timeout: Option<Timeout>,
+}
+
+/// A queue pair that the connection manager only names to the peer. The host takes it to RTS, with the
+/// values in [`Info`], and to the error state when the connection closes. It need not be this device's.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[doc(alias = "rdma_init_qp_attr")]
+pub struct Unmanaged {
+    /// Its number.
+    pub number: Qpn,
+    /// The first PSN that it expects to receive.
+    pub receive_psn: Psn,
+    /// RC or UC.
+    pub service: Service,
+    /// Whether it uses a shared receive queue.
+    pub has_srq: bool,
+}
+
+impl Unmanaged {
+    /// An RC queue pair with a receive queue of its own.
+    pub const fn new(number: Qpn, receive_psn: Psn) -> Self {
+        Self { number, receive_psn, service: Service::Rc, has_srq: false }
+    }
 }
 
 impl Default for Offer<'_> {
@@ -72,6 +104,7 @@ impl Default for Offer<'_> {
             report_time_wait: false,
             traffic_class: None,
             addresses: None,
+            ack_timeout: None,
         }
     }
 }
@@ -188,6 +221,11 @@ pub enum End {
     /// The peer has used its queue pair in a new connection, so it no longer has this one.
     #[error("the peer reconnected, leaving this connection stale")]
     Stale,
+    /// A lookup has been answered. For the side that asked, [`Info::peer`] and [`Info::peer_qkey`] are
+    /// the answer.
+    #[error("the lookup was answered")]
+    #[doc(alias = "SIDR_REP")]
+    Answered,
 }
 
 /// What happened to a connection.
@@ -210,6 +248,10 @@ pub enum ConnectionEvent {
     /// 1 ms and 4.3 s. It is reported only if [`Offer::report_time_wait`] asked for it.
     #[doc(alias = "RDMA_CM_EVENT_TIMEWAIT_EXIT")]
     TimeWaitExit,
+    /// The listener has accepted an [`Unmanaged`] connection. Take the queue pair to RTS, and call
+    /// [`crate::Device::establish`].
+    #[doc(alias = "RDMA_CM_EVENT_CONNECT_RESPONSE")]
+    Responded,
 }
 
 /// A connection's present state.
@@ -224,17 +266,23 @@ pub struct Info<'a> {
     /// Whether it has closed by a disconnection, as opposed to an attempt that failed. That is so if
     /// it was established, or if either side disconnected after we had accepted.
     pub disconnected: bool,
+    /// Why it has ended or is ending, as in [`ConnectionEvent::Closed`].
+    pub end: Option<End>,
     /// The path, both ports and the active side's terms.
     pub target: Target,
     /// The active and the passive side's addresses, as the REQ's IP header names them. Unlike those
     /// of the route, a peer can choose them freely.
     pub addresses: (IpAddr, IpAddr),
-    /// The type of its queue pairs.
+    /// The type of its queue pairs. UD marks a lookup.
     pub service: Service,
     /// Our queue pair, once there is one.
     pub qp: Option<Qp>,
     /// The peer's queue pair.
     pub peer: Qpn,
+    /// The first PSN that the peer expects to receive.
+    pub peer_psn: Psn,
+    /// After a lookup: the Q_Key of the peer's queue pair.
+    pub peer_qkey: u32,
     /// READs and atomics that the peer can serve at once.
     pub peer_responder_resources: u8,
     /// READs and atomics that the peer wants to have outstanding.

@@ -23,6 +23,10 @@ pub enum State {
     /// It has ended, and may be in time-wait.
     #[doc(alias = "IB_CM_TIMEWAIT")]
     Closed,
+    /// A REP has arrived for an [unmanaged](super::Unmanaged) connection, and waits for
+    /// [`crate::Device::establish`].
+    #[doc(alias = "IB_CM_REP_RCVD")]
+    Responded,
 }
 
 impl fmt::Display for State {
@@ -34,6 +38,7 @@ impl fmt::Display for State {
             Self::Established => "established",
             Self::Disconnecting => "disconnecting",
             Self::Closed => "closed",
+            Self::Responded => "responded",
         })
     }
 }

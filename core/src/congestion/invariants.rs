@@ -28,6 +28,10 @@ impl<S: Storage> Paths<S> {
                 member.links.is_some() || member.awaits_ack || !wants_turn(qps, index),
                 "a request to send waits for a turn, or for an ACK"
             );
+            debug_assert!(
+                member.links.is_none() || wants_turn(qps, index),
+                "a waiter has a request that its own window allows"
+            );
             if let Some(path) = &entry.path {
                 self.check_path(index);
                 reading = path.charges.reading().plus(reading);

@@ -46,6 +46,8 @@ bitflags::bitflags! {
         const RTT_SAMPLED = 1 << 5;
         /// A CNP came from a peer that does not slow its own READs down.
         const SLOW_RESPONSES = 1 << 6;
+        /// A packet was lost, and is retransmitted alone. If more were lost, `LOST` will follow.
+        const LOST_ALONE = 1 << 7;
     }
 }
 
@@ -136,16 +138,18 @@ impl Entry for PathEntry {
 pub(crate) struct Paths<S: Storage> {
     table: Table<S, PathEntry>,
     reads: ReadBudget,
+    /// See [`crate::DeviceConfig::long_window_bytes`].
+    long_limit: u32,
 }
 
 snapshot!(Paths<S> {
-    state: table, reads;
+    state: table, reads, long_limit;
 });
 
 impl<S: Storage> Paths<S> {
     /// `limit` bounds both each path's window and the responses to all READs, in bytes.
-    pub fn new(slots: S::Slice<Slot<PathEntry>>, limit: u32) -> Self {
-        Self { table: Table::filled(slots), reads: ReadBudget::new(limit) }
+    pub fn new(slots: S::Slice<Slot<PathEntry>>, limit: u32, long_limit: u32) -> Self {
+        Self { table: Table::filled(slots), reads: ReadBudget::new(limit), long_limit }
     }
 
     /// It is `None` for a queue pair that no slot was lent for, which has only its own window.
@@ -212,6 +216,9 @@ impl<S: Storage> Paths<S> {
         member.path = Some(index);
         let path = self.table.get_mut(index)?.path.as_mut().expected("a member's path exists")?;
         let sent = path.update(&mut member, &mut self.reads, now, report);
+        if self.long_limit > self.reads.limit && report.signals.contains(Signals::RTT_SAMPLED) {
+            path.follow_delay(self.long_limit);
+        }
         let turn_ended = path.first_waiter == Some(qp) && path.spend_turn(sent, report.next);
         let wants_turn = report.next.is_some() && !(member.timed_out && report.awaits_ack);
         let mut is_waiting = member.links.is_some();

@@ -13,6 +13,10 @@ use crate::{Instant, Mtu};
 const IDLE: u64 = 2_000_000_000;
 /// The longest pause. It is less than `IDLE`, so that a pause does not reset the window.
 const MAX_PAUSE: u64 = 1_000_000_000;
+/// The round trip from which a path is long, in nanoseconds. 1 MiB in that time is 33 Gb/s.
+const LONG_PATH: u32 = 250_000;
+/// A shorter wait, in nanoseconds, may be only that of the hosts' batches.
+const QUEUE: u32 = 250_000;
 
 #[derive(Clone, Hash)]
 pub(super) struct Path {
@@ -27,6 +31,8 @@ pub(super) struct Path {
     /// The periods since the last answer in which charges lapsed. Each doubles the next.
     pub lapses: u8,
     pub rtt: Option<Rtt>,
+    /// The least that its mean has been, which is taken for the round trip without any queue.
+    least_rtt: u32,
     /// The member that has the turn, or that will have the next one.
     pub first_waiter: Option<Index>,
     /// What is left of the turn that is under way.
@@ -72,6 +78,7 @@ impl Path {
             period_ends: None,
             lapses: 0,
             rtt: None,
+            least_rtt: u32::MAX,
             first_waiter: None,
             turn: None,
             promised: 0,
@@ -105,6 +112,7 @@ impl Path {
 
         if report.signals.contains(Signals::RTT_SAMPLED) {
             self.rtt = report.rtt;
+            self.least_rtt = self.least_rtt.min(report.rtt.map_or(u32::MAX, Rtt::mean));
         }
         let mut signals = report.signals.difference(Signals::ANSWERED | Signals::RTT_SAMPLED);
         // The answer shows that the peer's queue pair is alive, so the timeout was for a loss.
@@ -152,10 +160,28 @@ impl Path {
             self.window.on_loss(report.mtu);
         } else if has(Signals::MARKED) {
             self.window.on_mark(report.mtu);
-        } else {
+        } else if !(has(Signals::LOST_ALONE) && self.window.on_lone_loss(report.mtu)) {
             return;
         }
         self.reduced_at = now;
+    }
+
+    /// Whether a loss is probably a queue's overflow. A sender that started behind a standing queue does
+    /// not see that in the delay, but it shows in how small the window has become.
+    #[inline]
+    pub fn has_queue(&self) -> bool {
+        let waiting = self.rtt.map_or(0, |rtt| rtt.mean().saturating_sub(self.least_rtt));
+        waiting > QUEUE.max(self.least_rtt >> 2) || self.window.size() < self.mtu.bytes() << 3
+    }
+
+    /// The window's limit is for what waits in queues, such as the peer's socket. What is on the wire of
+    /// a long path comes on top, up to `most` in all.
+    pub fn follow_delay(&mut self, most: u32) -> Option<()> {
+        let mean = self.rtt?.mean();
+        let least = if self.least_rtt < LONG_PATH { 0 } else { self.least_rtt };
+        let on_wire = u64::from(self.window.size()).times(least.into()).checked_div(mean.into())?;
+        self.window.extend_limit(on_wire as u32, most);
+        Some(())
     }
 
     #[inline]
@@ -195,6 +221,7 @@ impl Path {
         self.paused_until.take_if(|until| *until <= now);
         if !self.awaits_answer && now.nanos_since(self.quiet_since) > IDLE {
             self.window.reset();
+            self.least_rtt = u32::MAX;
         }
     }
 
@@ -324,6 +351,42 @@ pub(super) mod tests {
             path.window.on_loss(Mtu::M1024);
             path.before_turn(Instant::ZERO.after(nanos));
             assert_eq!(path.window.size(), size);
+        }
+    }
+
+    /// A path whose window is at its limit, and whose round trip has this least and this mean value.
+    fn measured(limit: u32, least_rtt: u32, mean: u32) -> Path {
+        let mut path = Path { least_rtt, rtt: Some(Rtt::updated(None, mean - 1)), ..path(limit) };
+        path.window.grow(limit, Mtu::M1024);
+        path
+    }
+
+    #[test]
+    fn a_queue_shows_in_the_delay_or_in_a_small_window() {
+        let cases = [
+            (8192, 1000, 1000 + QUEUE, false),
+            (8192, 1000, 1001 + QUEUE, true),
+            (8192, 4_000_000, 5_000_000, false),
+            (8192, 4_000_000, 5_000_001, true),
+            (8191, 1000, 1000, true),
+        ];
+        for (window, least, mean, has_queue) in cases {
+            assert_eq!(measured(window, least, mean).has_queue(), has_queue, "{window} {mean}");
+        }
+    }
+
+    #[test]
+    fn the_limit_grows_by_what_is_on_the_wire_of_a_long_path() {
+        let cases = [
+            (LONG_PATH - 1, LONG_PATH, 1 << 30, 64_000),
+            (LONG_PATH, LONG_PATH, 1 << 30, 128_000),
+            (LONG_PATH, 4 * LONG_PATH, 1 << 30, 80_000),
+            (LONG_PATH, LONG_PATH, 100_000, 100_000),
+        ];
+        for (least, mean, most, limit) in cases {
+            let mut path = measured(64_000, least, mean);
+            path.follow_delay(most);
+            assert_eq!(path.window.limit(), limit, "{least} {mean} {most}");
         }
     }
 }

@@ -88,6 +88,7 @@ impl<S: Storage> Paths<S> {
             longest = longest.min(self.reads.longest_part(path.charges.reading()));
         }
         let longest = (longest >> mtu.log2()).max(1);
+        pair.follow_path(path.window.limit(), path.has_queue());
         let Some(wanted) = pair.prepare_turn(longest, path.rtt, offload) else {
             return Some(Verdict::StepAside);
         };

@@ -19,6 +19,8 @@ const SMALL_LOG2: u32 = 5;
 pub(super) struct Window {
     size: u32,
     limit: u32,
+    /// The limit on a short path.
+    base: u32,
     /// Slow start lasts up to this size.
     threshold: u32,
     /// Slow start begins again at this size, at which the congestion is evidently over.
@@ -29,11 +31,28 @@ pub(super) struct Window {
 
 impl Window {
     pub fn new(limit: u32) -> Self {
-        Self { size: INITIAL.min(limit), limit, threshold: limit, ceiling: limit, acknowledged: 0 }
+        Self {
+            size: INITIAL.min(limit),
+            limit,
+            base: limit,
+            threshold: limit,
+            ceiling: limit,
+            acknowledged: 0,
+        }
     }
 
     pub fn size(&self) -> u32 {
         self.size
+    }
+
+    pub fn limit(&self) -> u32 {
+        self.limit
+    }
+
+    /// Makes the limit `extra` more than on a short path, but no more than `most`.
+    pub fn extend_limit(&mut self, extra: u32, most: u32) {
+        self.limit = self.base.saturating_add(extra).min(most);
+        self.size = self.size.min(self.limit);
     }
 
     /// The result is the same whether packets are acknowledged together or one at a time.
@@ -70,6 +89,17 @@ impl Window {
         self.reduce_to((self.size >> 3).times(5), mtu);
     }
 
+    /// A full queue drops several packets of a burst, so the loss of one alone may be no sign of
+    /// congestion. It leaves half the limit at least. Returns whether it reduced the window.
+    pub fn on_lone_loss(&mut self, mtu: Mtu) -> bool {
+        let floor = self.base >> 1;
+        let is_above = self.size > floor;
+        if is_above {
+            self.reduce_to((self.size >> 3).times(5).max(floor), mtu);
+        }
+        is_above
+    }
+
     /// An ECN mark comes while the queue is still short, so it takes off only a quarter (RFC 8511).
     pub fn on_mark(&mut self, mtu: Mtu) {
         self.reduce_to(self.size.minus(self.size >> 2), mtu);
@@ -96,7 +126,7 @@ impl Window {
 
     /// Forgets all that it has learned about the path.
     pub fn reset(&mut self) {
-        *self = Self::new(self.limit);
+        *self = Self::new(self.base);
     }
 }
 
@@ -170,5 +200,13 @@ mod tests {
         window.restart();
         window.grow(1, MTU);
         assert_eq!(window.size(), 17 << 10);
+    }
+
+    #[test]
+    fn a_lone_loss_leaves_five_eighths_but_at_least_half_the_limit() {
+        let mut window = Window::new(64 << 10);
+        window.grow(48, MTU);
+        let steps = [(); 3].map(|()| (window.on_lone_loss(MTU), window.size() >> 10));
+        assert_eq!(steps, [(true, 40), (true, 32), (false, 32)]);
     }
 }

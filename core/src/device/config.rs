@@ -35,6 +35,11 @@ pub struct DeviceConfig {
     /// [`DeviceStorage::lend_paths`] it bounds all that is in flight to one peer too, and the
     /// responses that READs draw in from all peers.
     pub window_bytes: u32,
+    /// On a path whose round trip is 250 µs or more, the window for SENDs and WRITEs may exceed
+    /// [`Self::window_bytes`] by what the path itself holds, up to this many bytes in all. It needs
+    /// [`DeviceStorage::lend_paths`]. With 0, the default, it never does.
+    #[doc(alias = "BDP")]
+    pub long_window_bytes: u32,
     /// Whether to send tail loss probes: to retransmit the oldest packet when its ACK is overdue by
     /// the measured round trip, without waiting for the ACK timeout. A probe uses up no retry, and
     /// never shortens an RNR wait.
@@ -62,6 +67,7 @@ impl DeviceConfig {
             ecn: true,
             crc: &icrc::portable,
             window_bytes: 1 << 20,
+            long_window_bytes: 0,
             early_resend: true,
             offload: false,
             id_prefix: None,

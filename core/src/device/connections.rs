@@ -1,7 +1,7 @@
 //! The connection manager's calls, and its effects on queue pairs.
 
 use super::Device;
-use crate::cm::{self, Effect, LocalOptions, Offer, RejectReason, Side, Target};
+use crate::cm::{self, Effect, LocalOptions, Offer, RejectReason, Side, Target, Unmanaged};
 use crate::error::require;
 use crate::invariant::Expected;
 use crate::qp::{Attributes, Failure, State};
@@ -16,7 +16,11 @@ impl<S: Storage> Device<S> {
     /// table of connections is full, further REQs are dropped, and their senders retry.
     #[doc(alias = "rdma_listen")]
     pub fn listen(&mut self, port: u16, backlog: u32) -> Result<Listener, Error> {
-        require(port != 0, "port", "0 is not a port")?;
+        self.listen_in((port, false), backlog)
+    }
+
+    pub(super) fn listen_in(&mut self, port: (u16, bool), backlog: u32) -> Result<Listener, Error> {
+        require(port.0 != 0, "port", "0 is not a port")?;
         require(backlog != 0, "backlog", "at least 1")?;
         self.cm.listen(&mut self.random, port, backlog)
     }
@@ -35,16 +39,26 @@ impl<S: Storage> Device<S> {
         target: &Target,
         offer: &Offer<'_>,
     ) -> Result<Connection, Error> {
-        require(target.cm_retries <= 15, "cm_retries", "at most 15")?;
         let (service, side) = self.offer(qp, target, offer, cm::MAX_CONNECT_DATA)?;
+        let index = self.request((Some(qp), service), target, offer, side)?;
+        self.qps.lookup_mut(qp.0)?.1.common.connection = Some(index);
+        Ok(Connection(self.cm.connections.handle(index)))
+    }
+
+    /// Makes an active CM ID.
+    pub(super) fn request(
+        &mut self,
+        qp: (Option<Qp>, Service),
+        target: &Target,
+        offer: &Offer<'_>,
+        side: (Side, LocalOptions),
+    ) -> Result<Index, Error> {
+        require(target.cm_retries <= 15, "cm_retries", "at most 15")?;
         let (source, destination) =
             offer.addresses.unwrap_or((target.route.local, target.route.remote));
         require(source.is_ipv4() == destination.is_ipv4(), "addresses", "of one family")?;
         let target = (target, IpHeader::new(source, 0, destination));
-        let index =
-            self.cm.connect(self.shared.now, &mut self.random, (qp, service), target, side)?;
-        self.qps.lookup_mut(qp.0)?.1.common.connection = Some(index);
-        Ok(Connection(self.cm.connections.handle(index)))
+        self.cm.connect(self.shared.now, &mut self.random, qp, target, side)
     }
 
     /// Accepts a request with `qp`, which must be in INIT and is in RTS on return. The peer may
@@ -61,7 +75,7 @@ impl<S: Storage> Device<S> {
         let (service, side) = self.offer(qp, &target, offer, cm::MAX_ACCEPT_DATA)?;
         require(service == asked, "qp", "the peer asked for another type of queue pair")?;
         self.qps.lookup_mut(qp.0)?.1.common.connection = Some(index);
-        self.cm.accept(self.shared.now, index, qp, side);
+        self.cm.accept(self.shared.now, index, Some(qp), side);
         self.apply_effects();
         Ok(())
     }
@@ -69,8 +83,10 @@ impl<S: Storage> Device<S> {
     /// Rejects a request.
     #[doc(alias = "rdma_reject", alias = "REJ")]
     pub fn reject(&mut self, connection: Connection, private_data: &[u8]) -> Result<(), Error> {
-        let (index, _) = self.cm.request(connection)?;
-        require(private_data.len() <= cm::MAX_REJECT_DATA, "private_data", "too long")?;
+        let (index, request) = self.cm.request(connection)?;
+        let is_lookup = S::EXTRAS && request.service == Service::Ud;
+        let most = if is_lookup { cm::MAX_ANSWER_DATA } else { cm::MAX_REJECT_DATA };
+        require(private_data.len() <= most, "private_data", "too long")?;
         self.cm.reject(self.shared.now, index, RejectReason::CONSUMER, private_data);
         Ok(())
     }
@@ -152,15 +168,35 @@ impl<S: Storage> Device<S> {
     ) -> Result<(Service, (Side, LocalOptions)), Error> {
         let pair = self.qps.lookup(qp.0)?;
         let common = &pair.common;
-        require(common.service != Service::Ud, "qp", "a UD queue pair has no connection")?;
+        require(common.service::<S>() != Service::Ud, "qp", "a UD queue pair has no connection")?;
         if common.state != State::Init {
             return Err(Error::QpState(common.state));
         }
         if common.connection.is_some() {
             return Err(Error::InUse(Resource::Qp));
         }
+        let (service, replay_slots) = (common.service::<S>(), pair.replay_slots());
+        let has_srq = common.srq::<S>().is_some();
+        let named = Unmanaged {
+            number: qp.number(),
+            receive_psn: Psn::new(self.random.u32()),
+            service,
+            has_srq,
+        };
+        Ok((service, self.side(&named, replay_slots, target, offer, most_data)?))
+    }
+
+    /// Checks the values, and builds our side of a message that has room for `most_data`.
+    pub(super) fn side(
+        &self,
+        qp: &Unmanaged,
+        replay_slots: usize,
+        target: &Target,
+        offer: &Offer<'_>,
+        most_data: usize,
+    ) -> Result<(Side, LocalOptions), Error> {
         require(offer.private_data.len() <= most_data, "private_data", "too long")?;
-        let if_reliable = |depth: u8| if common.service == Service::Rc { depth } else { 0 };
+        let if_reliable = |depth: u8| if qp.service == Service::Rc { depth } else { 0 };
         let values = Attributes {
             route: Some(target.route),
             path_mtu: Some(target.mtu),
@@ -169,24 +205,26 @@ impl<S: Storage> Device<S> {
             max_dest_rd_atomic: Some(if_reliable(offer.responder_resources)),
             ..Attributes::default()
         };
-        values.check_values(self.shared.mtu, pair.replay_slots())?;
+        values.check_values(self.shared.mtu, replay_slots)?;
         let side = Side {
             id: 0,
             guid: self.cm.guid,
-            qpn: qp.number(),
-            psn: Psn::new(self.random.u32()),
+            qpn: qp.number,
+            psn: qp.receive_psn,
+            qkey: 0,
             responder_resources: if_reliable(offer.responder_resources),
             initiator_depth: if_reliable(offer.initiator_depth),
             rnr_retry: offer.rnr_retry,
-            has_srq: common.attached.srq.is_some(),
+            has_srq: qp.has_srq,
             data: cm::copy_private_data(offer.private_data),
         };
         let options = LocalOptions {
             min_rnr_timer: offer.min_rnr_timer,
             report_time_wait: offer.report_time_wait,
             traffic_class: offer.traffic_class,
+            ack_timeout: offer.ack_timeout,
         };
-        Ok((common.service, (side, options)))
+        Ok((side, options))
     }
 
     /// Disconnects a connection whose queue pair has been destroyed or reset.

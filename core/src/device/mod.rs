@@ -8,6 +8,7 @@ mod queue_pairs;
 mod receive;
 mod resources;
 mod transmit;
+mod unmanaged;
 
 pub use config::{DeviceConfig, DeviceStorage};
 
@@ -17,6 +18,7 @@ use crate::congestion::Paths;
 use crate::memory::{Domain, Keys};
 use crate::qp::{QpEvent, QueuePair};
 use crate::random::Random;
+use crate::reorder::ReorderBuffer;
 use crate::shared::Shared;
 use crate::storage::Storage;
 use crate::table::Table;
@@ -111,16 +113,18 @@ impl<S: Storage> Device<S> {
                 now: Instant::ZERO,
                 keys: Keys { table: Table::new(storage.keys) },
                 cqs: Table::new(storage.cqs),
-                srqs: Table::new(storage.srqs),
+                srqs: Table::new(if S::EXTRAS { storage.srqs } else { Default::default() }),
                 counters: DeviceCounters::default(),
                 mtu: config.mtu,
                 window_bytes: config.window_bytes,
                 tail_loss_probe: config.early_resend,
                 offload: config.offload,
+                unlimited_retries: false,
+                reorder: ReorderBuffer::default(),
             },
             pds: Table::new(storage.pds),
             qps: Table::new(storage.qps),
-            paths: Paths::new(storage.paths, config.window_bytes),
+            paths: Paths::new(storage.paths, config.window_bytes, config.long_window_bytes),
             cm: Manager::new(storage.listeners, storage.connections, guid),
             random,
             icrc: Checker::new(config.crc),
@@ -149,11 +153,29 @@ impl<S: Storage> Device<S> {
         };
         (self.cm.next_event().map(|(connection, event)| Event::Connection(connection, event)))
             .or_else(|| self.shared.cqs.next_event(cq_event))
-            .or_else(|| self.shared.srqs.next_event(srq_event))
+            .or_else(|| S::EXTRAS.then(|| self.shared.srqs.next_event(srq_event))?)
             .or_else(|| {
                 self.qps
                     .next_event(|handle, qp| Some(Event::Qp(Qp(handle), qp.common.take_event()?)))
             })
+    }
+
+    /// With `true`, an ACK timeout uses up no retry, so work waits for a silent peer for ever. It is for a
+    /// peer that is stopped in a debugger, and needs [`Storage::EXTRAS`].
+    pub fn set_unlimited_retries(&mut self, unlimited: bool) {
+        self.shared.unlimited_retries = unlimited;
+    }
+
+    /// Turns on selective repeat for RC. Requests that arrive after a gap are kept in `bytes`, and our
+    /// requesters first retransmit only the packet that a NAK names. Peers that do neither still work.
+    ///
+    /// Each packet takes [`crate::wire::MAX_PACKET`] and 8 bytes, and up to 256 are kept, in a power of
+    /// two. Requesters need [`DeviceConfig::early_resend`] too. A call does not compile if
+    /// [`Storage::CONGESTION_CONTROL`] is false.
+    #[doc(alias = "selective repeat", alias = "out of order")]
+    pub fn lend_reorder_buffer(&mut self, bytes: S::Slice<u8>) {
+        const { assert!(S::CONGESTION_CONTROL, "this Storage leaves congestion control out") };
+        self.shared.reorder = ReorderBuffer::new(bytes);
     }
 
     /// The device's totals.

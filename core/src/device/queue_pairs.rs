@@ -3,8 +3,9 @@
 use super::Device;
 use crate::invariant::Expected;
 use crate::qp::{self, Attachments, Attributes, Common, QpStorage, QueuePair, State, Wait};
-use crate::storage::Storage;
+use crate::storage::{Storage, require_extras};
 use crate::table::{Index, Queue, RefCount};
+use crate::wire::Service;
 use crate::{Error, Instant, Qp, Resource, SendRequest, Sge};
 
 impl<S: Storage> Device<S> {
@@ -14,11 +15,19 @@ impl<S: Storage> Device<S> {
         config: &qp::Config,
         storage: &mut QpStorage<S>,
     ) -> Result<Qp, Error> {
+        if config.service != Service::Rc {
+            require_extras::<S>("service")?;
+        }
         let attached = Attachments {
             pd: self.pds.resolve(config.pd.0)?,
             send_cq: self.shared.cqs.resolve(config.send_cq.0)?,
             receive_cq: self.shared.cqs.resolve(config.receive_cq.0)?,
-            srq: config.srq.map(|srq| self.shared.srqs.resolve(srq.0)).transpose()?,
+            srq: config
+                .srq
+                .map(|srq| {
+                    require_extras::<S>("srq").and_then(|()| self.shared.srqs.resolve(srq.0))
+                })
+                .transpose()?,
         };
         let (handle, _) = self.qps.insert(&mut self.random, |handle| {
             let common = Common::new(
@@ -53,7 +62,9 @@ impl<S: Storage> Device<S> {
                 change(&mut cq.users);
             }
         }
-        if let Some(srq) = attached.srq.and_then(|srq| self.shared.srqs.get_mut(srq)) {
+        if let Some(srq) =
+            attached.srq.filter(|_| S::EXTRAS).and_then(|srq| self.shared.srqs.get_mut(srq))
+        {
             change(&mut srq.users);
         }
     }
@@ -111,6 +122,11 @@ impl<S: Storage> Device<S> {
             info.window = info.window.min(bytes >> mtu.log2()).max(1);
         }
         Ok(info)
+    }
+
+    /// Whether one of its queue pairs has this number.
+    pub fn has_qp(&self, number: crate::Qpn) -> bool {
+        self.qps.find(number.value()).is_some()
     }
 
     /// Why a queue pair has failed, if it has.

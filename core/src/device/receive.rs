@@ -7,7 +7,7 @@ use crate::invariant::{Bounded, Expected};
 use crate::storage::Storage;
 use crate::wire::cm::{self, Message};
 use crate::wire::{Envelope, Route, Service};
-use crate::{DropReason, Instant, Memory, Qpn};
+use crate::{DropReason, Instant, Memory, Qp, Qpn};
 
 impl<S: Storage> Device<S> {
     /// Takes one UDP payload. The host has checked that it was sent to an address of its own.
@@ -43,7 +43,8 @@ impl<S: Storage> Device<S> {
         let mut result = Ok(());
         loop {
             let (first, rest) = datagrams.split_at_checked(len.max(1)).unwrap_or((datagrams, &[]));
-            let packets = match &mut Batch::parse(&mut self.icrc, &envelope, first, rest) {
+            let rest = if S::EXTRAS { rest } else { &[] };
+            let packets = match &mut Batch::parse::<S>(&mut self.icrc, &envelope, first, rest) {
                 Ok(batch) => {
                     let packets = batch.packets();
                     result = self.receive_batch(memory, &envelope, batch).and(result);
@@ -66,6 +67,39 @@ impl<S: Storage> Device<S> {
         }
     }
 
+    /// Takes one UDP payload that was sent to a multicast group, and gives it to each of `members`. The
+    /// host joins the IP group, and knows which of its UD queue pairs are attached to it.
+    ///
+    /// The error is the reason for the last drop.
+    #[doc(alias = "ibv_attach_mcast")]
+    pub fn receive_multicast<M: Memory + ?Sized>(
+        &mut self,
+        now: Instant,
+        memory: &mut M,
+        envelope: &Envelope,
+        datagram: &[u8],
+        members: &[Qp],
+    ) -> Result<(), DropReason> {
+        self.shared.now = self.shared.now.max(now);
+        count(&mut self.shared.counters.packets_received, 1);
+        count(&mut self.shared.counters.bytes_received, datagram.len());
+        let checked = |batch: Batch<'_>| match batch.header {
+            header if header.opcode.service() != Service::Ud => Err(DropReason::WrongService),
+            header if header.destination != Qpn::MULTICAST => Err(DropReason::UnknownQp),
+            _ => Ok(()),
+        };
+        let parsed = Batch::parse::<S>(&mut self.icrc, envelope, datagram, &[]);
+        let mut batch = parsed
+            .and_then(|batch| checked(batch).map(|()| batch))
+            .inspect_err(|reason| self.shared.counters.count_drop(*reason))?;
+        let mut result = Ok(());
+        for member in members {
+            batch.header.destination = member.number();
+            result = self.receive_batch(memory, envelope, &mut { batch }).and(result);
+        }
+        result
+    }
+
     /// Offers a batch to its recipient until every packet has been taken or dropped.
     #[inline]
     fn receive_batch<M: Memory + ?Sized>(
@@ -81,7 +115,7 @@ impl<S: Storage> Device<S> {
                 result = Err(reason);
                 1
             });
-            if !batch.consume(packets) {
+            if !S::EXTRAS || !batch.consume(packets) {
                 return result;
             }
         }

@@ -6,7 +6,7 @@ use crate::error::require;
 use crate::invariant::Expected;
 use crate::memory::Domain;
 use crate::receive_queue::{ReceiveQueue, SharedQueue};
-use crate::storage::{CompletionSlot, Storage};
+use crate::storage::{CompletionSlot, Storage, require_extras};
 use crate::table::{Index, Queue, RefCount};
 use crate::*;
 use core::mem::take;
@@ -54,6 +54,7 @@ impl<S: Storage> Device<S> {
     /// Makes a memory window, whose key gives no access until [`Operation::Bind`].
     #[doc(alias = "ibv_alloc_mw")]
     pub fn create_window(&mut self, pd: Pd, kind: WindowType) -> Result<Key, Error> {
+        require_extras::<S>("window")?;
         let pd = self.pds.resolve(pd.0)?;
         let key = self.shared.keys.create_window(&mut self.random, pd, kind)?;
         self.count_pd(pd, RefCount::add);
@@ -135,6 +136,7 @@ impl<S: Storage> Device<S> {
 
     /// Makes a shared receive queue. It takes `storage` only if it succeeds.
     pub fn create_srq(&mut self, pd: Pd, storage: &mut ReceiveStorage<S>) -> Result<Srq, Error> {
+        require_extras::<S>("srq")?;
         let pd = self.pds.resolve(pd.0)?;
         require(!storage.slots.is_empty(), "slots", "a shared receive queue needs at least one")?;
         let (handle, _) = self.shared.srqs.insert(&mut self.random, |_| SharedQueue {
@@ -155,6 +157,16 @@ impl<S: Storage> Device<S> {
         let queue = self.shared.srqs.remove(index).ok_or(Error::Stale(Resource::Srq))?;
         self.count_pd(queue.pd, RefCount::remove);
         Ok(queue.queue.storage)
+    }
+
+    /// Gives a shared receive queue other storage, which must hold its receives and its limit. If it
+    /// succeeds, `storage` is left with the old. Shrinking can fail with [`Error::InUse`] while a message
+    /// is arriving.
+    #[doc(alias = "ibv_modify_srq")]
+    pub fn resize_srq(&mut self, srq: Srq, storage: &mut ReceiveStorage<S>) -> Result<(), Error> {
+        let (_, queue) = self.shared.srqs.lookup_mut(srq.0)?;
+        require(queue.limit as usize <= storage.slots.len(), "slots", "fewer than the limit")?;
+        queue.queue.move_to(storage)
     }
 
     /// Posts a receive to a shared queue.

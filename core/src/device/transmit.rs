@@ -52,6 +52,13 @@ impl<S: Storage> Device<S> {
         self.transmit_batch(now, output)
     }
 
+    /// Whether [`Self::transmit`] may have a packet although no timer has expired, as after work has
+    /// been posted. With it, a host need not note for itself whether step 3 has changed the device.
+    pub fn may_transmit(&mut self) -> bool {
+        self.start_turns();
+        self.cm.may_transmit() || self.qps.front(Queue::Ready).is_some()
+    }
+
     fn transmit_batch<M: Memory + ?Sized>(
         &mut self,
         now: Instant,

@@ -181,14 +181,15 @@ impl<S: Storage> Keys<S> {
 
     /// The memory to which `key` gives `accessor` the rights `needed`.
     #[inline]
-    pub(super) fn region(
+    pub(crate) fn region(
         &self,
         accessor: Accessor,
         key: Key,
         needed: Access,
     ) -> Result<&Region, KeyFault> {
         let (_, entry) = self.valid_entry(accessor, key)?;
-        if entry.window.is_some() && !needed.intersects(Access::REMOTE) {
+        if entry.window.is_some() && !needed.intersects(Access::REMOTE.union(Access::FLUSH_GLOBAL))
+        {
             return Err(KeyFault::Kind);
         }
         if !entry.region.access.contains(needed) {

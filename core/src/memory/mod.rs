@@ -54,6 +54,12 @@ pub trait Memory {
     fn fetch_add(&mut self, location: u64, add: u64) -> Result<u64, MemoryFault> {
         update(self, location, |old| old.wrapping_add(add))
     }
+
+    /// Stores the word of an ATOMIC WRITE. The default is [`Self::write`], which is atomic only while
+    /// nothing else can read the memory.
+    fn store_word(&mut self, location: u64, word: u64) -> Result<(), MemoryFault> {
+        self.write(location, &word.to_ne_bytes())
+    }
 }
 
 fn update<M: Memory + ?Sized>(
@@ -83,7 +89,7 @@ impl Memory for [u8] {
 
 bitflags::bitflags! {
     /// What a key or queue pair allows. Local reads always are. The values are
-    /// `enum ibv_access_flags`'s.
+    /// `enum ibv_access_flags`'s, except for [`Self::FLUSH_GLOBAL`]: see [`Self::from_verbs`].
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct Access: u8 {
         /// Receives and the results of READs and atomics may be stored here.
@@ -100,8 +106,30 @@ bitflags::bitflags! {
 }
 
 impl Access {
-    /// All that a peer can be allowed.
+    /// For the binding of a type 2 window: the peer knows the window's first byte as address 0. For a
+    /// region, set [`Region::address`] instead. It is no right, so it is not in [`Self::all`].
+    pub const ZERO_BASED: Self = Self::from_bits_retain(32);
+    /// The peer may FLUSH for global visibility. It has to be named, and is not in [`Self::all`].
+    pub const FLUSH_GLOBAL: Self = Self::from_bits_retain(64);
+    /// The peer may WRITE, READ and use atomics.
     pub const REMOTE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_READ).union(Self::REMOTE_ATOMIC);
+
+    /// `enum ibv_access_flags`'s value for [`Self::FLUSH_GLOBAL`].
+    const VERBS_FLUSH_GLOBAL: u32 = 1 << 8;
+
+    /// The rights that a set of `enum ibv_access_flags` names, if it has no other flags.
+    pub fn from_verbs(flags: u32) -> Option<Self> {
+        let same = flags & !Self::VERBS_FLUSH_GLOBAL;
+        let flush = if same == flags { Self::empty() } else { Self::FLUSH_GLOBAL };
+        (same < Self::FLUSH_GLOBAL.bits().into())
+            .then(|| Self::from_bits_retain(same as u8) | flush)
+    }
+
+    /// The inverse of [`Self::from_verbs`].
+    pub const fn to_verbs(self) -> u32 {
+        let flush = if self.contains(Self::FLUSH_GLOBAL) { Self::VERBS_FLUSH_GLOBAL } else { 0 };
+        self.difference(Self::FLUSH_GLOBAL).bits() as u32 | flush
+    }
 
     fn changes_memory_remotely(self) -> bool {
         self.intersects(Self::REMOTE_WRITE.union(Self::REMOTE_ATOMIC))

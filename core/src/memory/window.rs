@@ -29,7 +29,7 @@ pub struct WindowBinding {
     pub address: u64,
     /// The window's length in bytes.
     pub length: u64,
-    /// The remote rights to entry.
+    /// The remote rights to give, and for type 2 perhaps [`Access::ZERO_BASED`].
     pub access: Access,
 }
 
@@ -61,11 +61,16 @@ impl<S: Storage> Keys<S> {
 
     pub fn bind(&mut self, accessor: Accessor, binding: &WindowBinding) -> Result<(), KeyFault> {
         let (index, entry) = self.entry(binding.window).ok_or(KeyFault::Unknown)?;
-        let kind = entry.window.ok_or(KeyFault::Kind)?.kind;
+        let kind = entry.window.filter(|_| S::EXTRAS).ok_or(KeyFault::Kind)?.kind;
         if entry.pd != accessor.pd {
             return Err(KeyFault::Domain);
         }
-        if kind == WindowType::Two && (entry.valid || binding.length == 0) {
+        let is_zero_based = binding.access.contains(Access::ZERO_BASED);
+        let is_refused = match kind {
+            WindowType::One => is_zero_based,
+            WindowType::Two => entry.valid || binding.length == 0,
+        };
+        if is_refused {
             return Err(KeyFault::Kind);
         }
         let target = (binding.length > 0).then(|| self.target(accessor, binding)).transpose()?;
@@ -76,9 +81,9 @@ impl<S: Storage> Keys<S> {
         entry.valid = true;
         entry.region = Region {
             location,
-            address: binding.address,
+            address: if is_zero_based { 0 } else { binding.address },
             length: binding.length,
-            access: binding.access & Access::REMOTE,
+            access: binding.access & (Access::REMOTE | Access::FLUSH_GLOBAL),
             ..entry.region
         };
         let owner = (kind == WindowType::Two).then_some(accessor.qp);

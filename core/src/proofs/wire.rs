@@ -106,7 +106,7 @@ fn packet_round_trip() {
 fn cm_parse() {
     let bytes: [u8; MAD_LEN + 4] = kani::any();
     let mad = any_prefix(&bytes);
-    let known = matches!(u16::from_be_bytes([bytes[16], bytes[17]]), 0x10..=0x16);
+    let known = matches!(u16::from_be_bytes([bytes[16], bytes[17]]), 0x10..=0x18);
     let valid = mad.len() == MAD_LEN && matches!(bytes, [1, 7, 2, 3, ..]) && known;
     assert!(Message::parse(mad).is_some() == valid);
     kani::cover!(valid);

@@ -119,7 +119,7 @@ impl<S: Storage> QueuePair<S> {
     pub(crate) fn modify(&mut self, new: &Attributes, shared: &mut Shared<S>) -> Result<(), Error> {
         let from = self.common.state;
         let to = new.state.unwrap_or(from);
-        check_transition(self.common.service, from, to, new.mask())?;
+        check_transition(self.common.service::<S>(), from, to, new.mask())?;
         require(new.current_state.unwrap_or(from) == from, "current_state", "it is in another")?;
         new.check_values(shared.mtu, self.replay_slots())?;
         let drained = !self.requester.is_draining();

@@ -90,6 +90,18 @@ impl Common {
         }
     }
 
+    /// Its type. Without [`Storage::EXTRAS`] that is a constant, so the code for the others is left out.
+    #[inline(always)]
+    pub fn service<S: Storage>(&self) -> Service {
+        if S::EXTRAS { self.service } else { Service::Rc }
+    }
+
+    /// Likewise its shared receive queue.
+    #[inline(always)]
+    pub fn srq<S: Storage>(&self) -> Option<Index> {
+        self.attached.srq.filter(|_| S::EXTRAS)
+    }
+
     pub(super) fn accessor(&self) -> Accessor {
         Accessor { pd: self.attached.pd, qp: self.handle }
     }

@@ -71,6 +71,10 @@ pub struct Info {
     pub failure: Option<Failure>,
     /// How many packets it may have unacknowledged, by its own window and its path's.
     pub window: u32,
+    /// How many of its latest sends have not finished.
+    pub unfinished_sends: usize,
+    /// How many of its latest receives have not, apart from those of a shared queue.
+    pub unfinished_receives: usize,
     /// Its totals.
     pub counters: QpCounters,
 }

@@ -77,7 +77,7 @@ impl<S: Storage> QueuePair<S> {
         if self.common.state == State::Reset {
             return Err(Error::QpState(State::Reset));
         }
-        error::require(self.common.attached.srq.is_none(), "qp", "it uses a shared receive queue")?;
+        error::require(self.common.srq::<S>().is_none(), "qp", "it uses a shared receive queue")?;
         self.responder.post(id, sges)
     }
 
@@ -120,7 +120,7 @@ impl<S: Storage> QueuePair<S> {
         }
         // The sender of an ACK or a CNP could not send fewer, and UD has no peer to tell.
         let can_slow = !matches!(opcode.kind(), Kind::Ack | Kind::Congestion);
-        if envelope.is_marked() && can_slow && qp.service != Service::Ud {
+        if envelope.is_marked() && can_slow && qp.service::<S>() != Service::Ud {
             qp.notifier.on_mark(now, opcode.is_response());
             if opcode.is_response() {
                 self.requester.on_congestion(qp);
@@ -132,13 +132,14 @@ impl<S: Storage> QueuePair<S> {
     /// `check_keys` and `check_addr`).
     fn check_sender(&mut self, envelope: &Envelope, header: &Header) -> Result<(), DropReason> {
         let qp = &mut self.common;
-        if header.opcode.service() != qp.service && header.opcode.kind() != Kind::Congestion {
+        if header.opcode.service() != qp.service::<S>() && header.opcode.kind() != Kind::Congestion
+        {
             return Err(DropReason::WrongService);
         }
         if matches!(qp.state, State::Reset | State::Init) {
             return Err(DropReason::WrongState);
         }
-        if qp.service == Service::Ud {
+        if qp.service::<S>() == Service::Ud {
             return if header.qkey == qp.qkey { Ok(()) } else { Err(DropReason::BadQkey) };
         }
         if !qp.route.is_some_and(|route| route.delivered(envelope)) {
@@ -173,6 +174,12 @@ impl<S: Storage> QueuePair<S> {
 
     pub(crate) fn next_request(&self) -> Option<Next> {
         self.requester.next_request(&self.common)
+    }
+
+    /// Its path's window may grow to `limit` bytes. See also [`Requester::follow_path`].
+    #[inline]
+    pub(crate) fn follow_path(&mut self, limit: u32, has_queue: bool) {
+        self.requester.follow_path(limit >> self.common.mtu.log2(), has_queue);
     }
 
     /// See [`Requester::prepare_turn`].
@@ -302,6 +309,8 @@ impl<S: Storage> QueuePair<S> {
             draining: self.requester.is_draining(),
             failure: self.common.failure,
             window: self.requester.window(),
+            unfinished_sends: self.requester.unfinished(),
+            unfinished_receives: self.responder.unfinished(&self.common),
             counters: *self.common.counters,
         }
     }

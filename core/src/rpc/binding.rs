@@ -33,7 +33,8 @@ impl Plan {
 /// asked about a call that RPCSEC_GSS signs or encrypts.
 #[doc(alias = "ULB", alias = "upper-layer binding", alias = "DDP")]
 pub trait Binding: Sync {
-    /// For a client: the plan for a call with these arguments.
+    /// For a client: the plan for a call with these arguments. If an argument is in the caller's own
+    /// memory ([`super::Direct`]), they end with its length word.
     fn plan(&self, procedure: Procedure, arguments: &[u8]) -> Plan;
 
     /// For both ends: the offset within `results` of the length word of the `nth` result that may

@@ -2,6 +2,7 @@
 
 use crate::bytes::range;
 use crate::invariant::Bounded;
+use crate::qp::State;
 use crate::storage::Storage;
 use crate::{Access, Device, Key, Operation, Pd, Qp, Region, Remote, SendRequest, Sge};
 
@@ -80,7 +81,18 @@ pub enum Work {
     Read(Span, Remote),
 }
 
-/// The device refused a request. The engine then treats the connection as lost.
+/// Memory of the caller's own, outside the arena. The engine never touches its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct External {
+    /// Where it starts, in the channel's terms. For a [`DeviceChannel`] that is a location in the
+    /// device's [`crate::Memory`].
+    pub location: u64,
+    /// Its length in bytes.
+    pub len: u32,
+}
+
+/// The device refused a request. After a refused post the engine treats the connection as lost. A
+/// refused exposure only holds its call back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the RDMA device refused a request")]
 pub struct ChannelError;
@@ -118,10 +130,27 @@ pub trait Channel {
     #[doc(alias = "register", alias = "ibv_reg_mr")]
     fn expose(&mut self, span: Span, access: Access) -> Result<Remote, ChannelError>;
 
-    /// Invalidates a key from [`Self::expose`]. The peer may have done so already, by a SEND with
-    /// invalidate.
+    /// As [`Self::expose`], for [`super::Engine::call_direct`]. The key must reach these bytes and
+    /// no others, and [`Self::conceal`] must really end it. The default refuses.
+    fn expose_external(
+        &mut self,
+        memory: External,
+        access: Access,
+    ) -> Result<Remote, ChannelError> {
+        let _ = (memory, access);
+        Err(ChannelError)
+    }
+
+    /// Invalidates a key from [`Self::expose`] or [`Self::expose_external`]. The peer may have done
+    /// so already, by a SEND with invalidate.
     #[doc(alias = "invalidate", alias = "deregister", alias = "ibv_dereg_mr")]
     fn conceal(&mut self, key: Key);
+
+    /// Whether the queue pair has yet to reach RTS, so that a SEND would be refused. The default is
+    /// false, and leaves it to the host not to make a call too early.
+    fn is_connecting(&mut self) -> bool {
+        false
+    }
 }
 
 /// A [`Channel`] on the software device. It is cheap, and meant to be made anew for each call.
@@ -146,6 +175,13 @@ pub struct DeviceChannel<'a, S: Storage> {
 impl<S: Storage> DeviceChannel<'_, S> {
     fn location_of(&self, span: Span) -> Result<u64, ChannelError> {
         self.location.checked_add(span.offset.into()).ok_or(ChannelError)
+    }
+
+    fn register(&mut self, region: Region, address: u64) -> Result<Remote, ChannelError> {
+        let access = region.access | Access::LOCAL_WRITE;
+        let region = Region { address, access, invalidatable: true, ..region };
+        let key = self.device.register(self.pd, region).map_err(|_| ChannelError)?;
+        Ok(Remote { address, key })
     }
 }
 
@@ -175,12 +211,21 @@ impl<S: Storage> Channel for DeviceChannel<'_, S> {
 
     fn expose(&mut self, span: Span, access: Access) -> Result<Remote, ChannelError> {
         // The region's address is the span's offset, so the peer does not learn where the arena is.
-        let address = u64::from(span.offset);
-        let access = access | Access::LOCAL_WRITE;
         let region = Region::new(self.location_of(span)?, span.len.into(), access);
-        let region = Region { address, invalidatable: true, ..region };
-        let key = self.device.register(self.pd, region).map_err(|_| ChannelError)?;
-        Ok(Remote { address, key })
+        self.register(region, span.offset.into())
+    }
+
+    fn expose_external(
+        &mut self,
+        memory: External,
+        access: Access,
+    ) -> Result<Remote, ChannelError> {
+        self.register(Region::new(memory.location, memory.len.into(), access), 0)
+    }
+
+    fn is_connecting(&mut self) -> bool {
+        let state = self.device.qp_info(self.qp).map(|info| info.state);
+        matches!(state, Ok(State::Reset | State::Init | State::Rtr))
     }
 
     fn conceal(&mut self, key: Key) {

@@ -6,6 +6,9 @@
 //! chunks and padding. It reaches its queue pair through a [`Channel`], so it runs on a card as
 //! well as on a [`crate::Device`], for which there is [`DeviceChannel`].
 //!
+//! [`Engine::call`] and [`Engine::reply`] copy their message. To avoid that, build it in a buffer
+//! from [`Engine::allocate`], or give [`Engine::call_direct`] memory of your own.
+//!
 //! [`header`] is the transport header's codec on its own.
 
 mod binding;
@@ -20,9 +23,9 @@ mod private_data;
 mod xdr;
 
 pub use binding::{Binding, Opaque, Plan};
-pub use channel::{Channel, ChannelError, DeviceChannel, Span, Work};
+pub use channel::{Channel, ChannelError, DeviceChannel, External, Span, Work};
 pub use config::{Config, Role};
-pub use engine::{CallFailure, Counters, Engine, Event, SendError, Slot, Terms};
+pub use engine::{CallFailure, Counters, Direct, Engine, Event, SendError, Slot, Terms, Wait};
 pub use nfs::Nfs;
 #[doc(hidden)]
 pub use nfs::relay;

@@ -21,6 +21,8 @@ pub const QKEY: u32 = 0x8001_0000;
 const CM_SEND: [u8; 4] = [1, 7, 2, 3];
 /// The service ID of port 0 in rdma_cm's TCP port space. The port is added to it.
 pub(crate) const TCP_PORT_SPACE: u64 = 0x0106_0000;
+/// Likewise for its UDP port space.
+pub(crate) const UDP_PORT_SPACE: u64 = 0x0111_0000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -86,8 +88,10 @@ impl TimeoutByte {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Ids {
+    /// In a SIDR_REQ and its SIDR_REP, this is the request's ID.
     pub sender: U32,
-    /// In a REQ, which has no recipient yet, this is the vendor ID.
+    /// In a REQ, which has no recipient yet, this is the vendor ID. In a SIDR_REQ it starts with the
+    /// P_Key, and in a SIDR_REP with the status.
     pub recipient: U32,
 }
 
@@ -222,6 +226,32 @@ pub(crate) struct Dreq {
     private_data: [u8; 220],
 }
 
+/// SIDR_REQ (service ID resolution): asks for the UD queue pair that serves a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct SidrReq {
+    pub service_id: U64,
+    pub ip: IpHeader,
+    pub private_data: [u8; 180],
+}
+
+impl SidrReq {
+    pub fn port(&self) -> Option<u16> {
+        u16::try_from(self.service_id.get().checked_sub(UDP_PORT_SPACE)?).ok()
+    }
+}
+
+/// SIDR_REP: answers it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct SidrRep {
+    pub qpn: Field24,
+    pub service_id: U64,
+    pub qkey: U32,
+    info: [u8; 72],
+    pub private_data: [u8; 136],
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Body {
     Req(Req),
@@ -233,6 +263,8 @@ pub(crate) enum Body {
     Dreq(Dreq),
     /// DREP: confirms a DREQ. It has only private data.
     Drep([u8; 224]),
+    SidrReq(SidrReq),
+    SidrRep(SidrRep),
 }
 
 /// One message of the connection manager.
@@ -269,6 +301,8 @@ impl Message {
             0x14 => Body::Rtu(take(bytes)?),
             0x15 => Body::Dreq(take(bytes)?),
             0x16 => Body::Drep(take(bytes)?),
+            0x17 => Body::SidrReq(take(bytes)?),
+            0x18 => Body::SidrRep(take(bytes)?),
             _ => return None,
         };
         bytes.is_empty().then_some(Self { header, ids, body })
@@ -284,7 +318,7 @@ impl Message {
         mad
     }
 
-    /// The message's usual abbreviation: REQ, MRA, REJ, REP, RTU, DREQ or DREP.
+    /// The message's usual abbreviation: REQ, MRA, REJ, REP, RTU, DREQ, DREP, SIDR_REQ or SIDR_REP.
     pub fn name(&self) -> &'static str {
         self.parts().1
     }
@@ -300,6 +334,12 @@ impl Message {
         Some((request.ip.addresses().1, request.port()?))
     }
 
+    /// Likewise for a SIDR_REQ, whose port is of the UDP port space.
+    pub fn wanted_service(&self) -> Option<(IpAddr, u16)> {
+        let Body::SidrReq(request) = &self.body else { return None };
+        Some((request.ip.addresses().1, request.port()?))
+    }
+
     fn parts(&self) -> (u16, &'static str, &[u8]) {
         match &self.body {
             Body::Req(body) => (0x10, "REQ", body.as_bytes()),
@@ -309,6 +349,8 @@ impl Message {
             Body::Rtu(body) => (0x14, "RTU", body),
             Body::Dreq(body) => (0x15, "DREQ", body.as_bytes()),
             Body::Drep(body) => (0x16, "DREP", body),
+            Body::SidrReq(body) => (0x17, "SIDR_REQ", body.as_bytes()),
+            Body::SidrRep(body) => (0x18, "SIDR_REP", body.as_bytes()),
         }
     }
 }
@@ -334,4 +376,5 @@ const _: () = {
     assert!(size_of::<Req>() == body && size_of::<Rep>() == body);
     assert!(size_of::<Rej>() == body && size_of::<Mra>() == body);
     assert!(size_of::<Dreq>() == body);
+    assert!(size_of::<SidrReq>() == body && size_of::<SidrRep>() == body);
 };

@@ -34,11 +34,15 @@ pub enum Kind {
     CompareSwap,
     /// A fetch-add request.
     FetchAdd,
-    /// FLUSH or ATOMIC WRITE. A responder refuses them, so that their sender does not wait.
+    /// No opcode has this kind. FLUSH and ATOMIC WRITE have their own.
     Unsupported,
     /// A congestion notification packet.
     #[doc(alias = "CNP")]
     Congestion,
+    /// A FLUSH request.
+    Flush,
+    /// An ATOMIC WRITE request.
+    AtomicWrite,
 }
 
 /// Where a packet stands in its message.
@@ -122,8 +126,8 @@ const OPERATIONS: [Row; 0x1E] = {
         None,
         None,
         None,
-        Some((Unsupported, Only, PLAIN)),
-        Some((Unsupported, Only, PLAIN)),
+        Some((Flush, Only, PLAIN)),
+        Some((AtomicWrite, Only, PLAIN)),
     ]
 };
 
@@ -132,14 +136,14 @@ const fn key(kind: Kind, position: Position, extra: Extra) -> usize {
 }
 
 /// The inverse of [`OPERATIONS`], indexed by [`key`]. It is a table because every batch that is sent
-/// looks an opcode up.
+/// looks an opcode up. 0xFF stands for none, and gives no known opcode.
 #[expect(clippy::indexing_slicing, reason = "a wrong index fails the build")]
-const LOW_BITS: [Option<u8>; (Kind::Congestion as usize + 1) << 4] = {
-    let (mut table, mut low) = ([None; _], OPERATIONS.len());
+const LOW_BITS: [u8; (Kind::AtomicWrite as usize + 1) << 4] = {
+    let (mut table, mut low) = ([0xFF; _], OPERATIONS.len());
     while low > 0 {
         low -= 1;
         if let Some((kind, position, extra)) = OPERATIONS[low] {
-            table[key(kind, position, extra)] = Some(low as u8);
+            table[key(kind, position, extra)] = low as u8;
         }
     }
     table
@@ -182,7 +186,7 @@ impl Opcode {
     /// The opcode with these parts, if there is one.
     #[inline]
     pub fn new(service: Service, kind: Kind, position: Position, extra: Extra) -> Option<Self> {
-        let low = (*LOW_BITS.get(key(kind, position, extra))?)?;
+        let low = *LOW_BITS.get(key(kind, position, extra))?;
         let high = match service {
             Service::Rc => 0x00,
             Service::Uc => 0x20,
@@ -222,11 +226,17 @@ impl Opcode {
     }
 
     pub(super) fn has_reth(self) -> bool {
-        self.kind == Kind::ReadRequest || self.kind == Kind::Write && self.position.starts()
+        use Kind::*;
+        matches!(self.kind, ReadRequest | Write | Flush | AtomicWrite) && self.position.starts()
     }
 
     pub(super) fn has_atomic_eth(self) -> bool {
         matches!(self.kind, Kind::CompareSwap | Kind::FetchAdd)
+    }
+
+    /// Whether 8 bytes for [`super::Header::operand`] follow the RETH, the AtomicETH's key or the AETH.
+    pub(super) fn has_operand(self) -> bool {
+        self.has_atomic_eth() || matches!(self.kind, Kind::AtomicAck | Kind::AtomicWrite)
     }
 
     pub(super) fn has_aeth(self) -> bool {
@@ -235,6 +245,6 @@ impl Opcode {
 
     pub(super) fn has_payload(self) -> bool {
         use Kind::*;
-        matches!(self.kind, Send | Write | ReadResponse | Unsupported | Congestion)
+        matches!(self.kind, Send | Write | ReadResponse | Congestion)
     }
 }

@@ -131,7 +131,8 @@ pub struct Header {
     pub remote: Remote,
     /// RETH: the length of the whole message.
     pub length: u32,
-    /// AtomicETH: the value to swap in or add. AtomicAckETH: the original value.
+    /// AtomicETH: the value to swap in or add. AtomicAckETH: the original value. For an ATOMIC WRITE
+    /// it is the data, read as big-endian, and for a FLUSH the FETH.
     pub operand: u64,
     /// AtomicETH: the value to compare with.
     pub compare: u64,
@@ -189,6 +190,9 @@ impl Header {
             self.qkey = word(bytes)?;
             self.source = Qpn::new(word(bytes)?);
         }
+        if opcode.kind() == Kind::Flush {
+            self.operand = word(bytes)?.into();
+        }
         if opcode.has_reth() || opcode.has_atomic_eth() {
             self.remote = Remote { address: long(bytes)?, key: Key(word(bytes)?) };
         }
@@ -201,7 +205,7 @@ impl Header {
             self.syndrome = syndrome.ok_or(DropReason::UnknownOpcode)?;
             self.msn = aeth & 0x00FF_FFFF;
         }
-        if opcode.has_atomic_eth() || opcode.kind() == Kind::AtomicAck {
+        if opcode.has_operand() {
             self.operand = long(bytes)?;
         }
         if opcode.has_atomic_eth() {
@@ -222,6 +226,9 @@ impl Header {
             out.word(self.qkey)?;
             out.word(self.source.value())?;
         }
+        if opcode.kind() == Kind::Flush {
+            out.word(self.operand as u32)?;
+        }
         if opcode.has_reth() || opcode.has_atomic_eth() {
             out.push(&U64::new(self.remote.address))?;
             out.word(self.remote.key.0)?;
@@ -232,7 +239,7 @@ impl Header {
         if opcode.has_aeth() {
             out.word(u32::from(self.syndrome.byte()) << 24 | self.msn & 0x00FF_FFFF)?;
         }
-        if opcode.has_atomic_eth() || opcode.kind() == Kind::AtomicAck {
+        if opcode.has_operand() {
             out.push(&U64::new(self.operand))?;
         }
         if opcode.has_atomic_eth() {

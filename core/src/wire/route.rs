@@ -81,6 +81,12 @@ impl Route {
         crate::error::require(self.flow_label <= FLOW_LABEL_MASK, "flow_label", "at most 20 bits")
     }
 
+    /// As [`Self::check`], for a datagram, which may go to a multicast group.
+    pub(crate) fn check_datagram(&self) -> Result<(), crate::Error> {
+        let is_group = self.remote.is_multicast() && self.remote.is_ipv4() == self.local.is_ipv4();
+        Self { remote: if is_group { self.local } else { self.remote }, ..*self }.check()
+    }
+
     /// Whether a packet in `envelope` came to us along this path. Machines on different links may
     /// have the same link-local address, so the zones must agree where both are known.
     pub(crate) fn delivered(&self, envelope: &Envelope) -> bool {

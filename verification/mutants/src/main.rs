@@ -119,7 +119,7 @@ fn main() -> Result<ExitCode> {
     for (number, Mutant { name, .. }) in mutants.iter().enumerate() {
         let fate =
             if tree.viable.contains_key(&number) { survivors.contains(name).into() } else { 2 };
-        scores.entry(name.split('/').next().unwrap_or_default()).or_default()[fate] += 1;
+        scores.entry(name.split(['/', ':']).next().unwrap_or_default()).or_default()[fate] += 1;
     }
     for (part, [killed, survived, unviable]) in scores {
         println!("{part}: {killed} killed, {survived} survived, {unviable} do not compile");

@@ -184,8 +184,8 @@ impl Network {
         true
     }
 
-    /// When the next packet arrives or timer expires, given that the devices have transmitted.
-    fn next_event(&self) -> Option<Instant> {
+    /// When the next packet arrives or timer expires. Call [`Self::transmit`] first.
+    pub fn next_event(&self) -> Option<Instant> {
         self.nodes.iter().filter_map(|node| node.wakes).chain(self.link.next_arrival()).min()
     }
 

@@ -4,7 +4,7 @@
 //! undefined behaviour. The software device would hide such a mistake, because it runs only between
 //! the engine's calls.
 
-use nfsrdma_core::rpc::{Channel, ChannelError, Span, Work};
+use nfsrdma_core::rpc::{Channel, ChannelError, External, Span, Work};
 use nfsrdma_core::{Access, Key, Remote};
 
 /// Why the device has a span.
@@ -97,6 +97,20 @@ impl<C: Channel> Channel for CheckedChannel<'_, C> {
         let remote = self.inner.expose(span, access)?;
         self.spans.hold(Holder::Exposed(remote.key.0), span);
         Ok(remote)
+    }
+
+    fn expose_external(
+        &mut self,
+        memory: External,
+        access: Access,
+    ) -> Result<Remote, ChannelError> {
+        let remote = self.inner.expose_external(memory, access)?;
+        self.spans.hold(Holder::Exposed(remote.key.0), Span::default());
+        Ok(remote)
+    }
+
+    fn is_connecting(&mut self) -> bool {
+        self.inner.is_connecting()
     }
 
     fn conceal(&mut self, key: Key) {

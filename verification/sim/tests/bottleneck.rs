@@ -2,7 +2,7 @@
 //! gets its share. `--nocapture` shows the figures that docs/congestion.md sums up.
 
 use nfsrdma_core::qp::{Capacity, State};
-use nfsrdma_core::{Mtu, ObjectCounts, Operation, Status};
+use nfsrdma_core::{Mtu, ObjectCounts, Operation, Status, wire};
 use nfsrdma_sim::{Bottleneck, End, Network, Settings};
 use std::time::Duration;
 
@@ -68,9 +68,12 @@ impl Case {
         settings.cq_depth = DEPTH;
         let mut net = Network::new(seed);
         let add_node = |net: &mut Network, qps| {
-            net.add_node_with(MESSAGE, &ObjectCounts::each(qps), |config| {
-                config.early_resend = true
-            })
+            // As the Linux hosts set their devices up.
+            let node = net.add_node_with(MESSAGE, &ObjectCounts::each(qps), |config| {
+                (config.early_resend, config.long_window_bytes) = (true, 16 << 20)
+            });
+            net[node].device.lend_reorder_buffer(vec![0; 256 * (wire::MAX_PACKET + 8)]);
+            node
         };
         let server = add_node(&mut net, self.clients * self.qps_each);
         let mut flows = Vec::new();

@@ -55,11 +55,15 @@ impl World {
         net.congestion_control = random.u8(..4) > 0;
         let nodes = [(); 2].map(|()| {
             let (probes, window) = (random.bool(), 256 << random.u32(..9));
-            net.add_node_with(0, &limits, |config| {
+            let node = net.add_node_with(0, &limits, |config| {
                 config.early_resend = probes;
                 config.window_bytes = window;
+                config.long_window_bytes = window << random.u32(..3);
                 config.offload = random.bool();
-            })
+            });
+            let kept = [0, 2, 8, 64][random.u8(..4) as usize];
+            net[node].device.lend_reorder_buffer(vec![0; kept * (MAX_PACKET + 8)]);
+            node
         });
         net.batch = random.bool().then(|| random.usize(MAX_PACKET..3 * MAX_PACKET));
         let (faulty, tears_down) = (random.u8(..5) > 0, random.u8(..3) == 0);

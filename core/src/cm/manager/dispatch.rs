@@ -2,16 +2,17 @@
 
 use super::Manager;
 use crate::cm::messages::{Rejected, rej};
-use crate::cm::{CmId, End, RejectReason, Side, State};
+use crate::cm::{CmId, End, RejectReason, Side, State, Target, copy_private_data, lookup};
 use crate::invariant::Bounded;
 use crate::random::Random;
 use crate::storage::Storage;
 use crate::table::Index;
-use crate::wire::Route;
-use crate::wire::cm::{Body, Message, Req, TimeoutByte};
-use crate::{DropReason, Instant, Listener, Mtu};
+use crate::wire::cm::{Body, Message, Req, SidrRep, SidrReq, TimeoutByte};
+use crate::wire::{Route, Service};
+use crate::{DropReason, Instant, Mtu};
+use zerocopy::FromZeros;
 
-/// The answer to a message that matches no CM ID: a REJ, or else a DREP.
+/// The answer to a message that matches no CM ID: a REJ or a SIDR_REP, or else a DREP.
 #[derive(Clone, Copy, Hash)]
 pub(super) struct Unmatched {
     route: Route,
@@ -19,11 +20,18 @@ pub(super) struct Unmatched {
     sender: u32,
     recipient: u32,
     rejection: Option<(Rejected, RejectReason)>,
+    is_lookup: bool,
 }
 
 impl Unmatched {
-    pub fn message(&self, guid: u64) -> (Route, Message) {
+    pub fn message<S: Storage>(&self, guid: u64) -> (Route, Message) {
         let body = match self.rejection {
+            Some((_, reason)) if S::EXTRAS && self.is_lookup => {
+                return (
+                    self.route,
+                    lookup::reply(self.transaction, self.recipient, reason, SidrRep::new_zeroed()),
+                );
+            }
             Some((about, reason)) => rej(about, reason, guid, &[]),
             None => Body::Drep([0; 224]),
         };
@@ -49,6 +57,24 @@ impl<S: Storage> Manager<S> {
     ) -> Result<(), DropReason> {
         let sender = message.ids.sender.get();
         match (&message.body, self.find_recipient(route, message)) {
+            (Body::SidrReq(request), _) if S::EXTRAS => {
+                self.on_sidr_req(now, random, (link, route), message, request)?
+            }
+            (Body::SidrRep(reply), _) if S::EXTRAS => {
+                let waits = |c: &CmId| {
+                    c.service == Service::Ud
+                        && c.state == State::Connecting
+                        && same_peer(&c.target.route, &route)
+                };
+                let index = self
+                    .connections
+                    .find(sender)
+                    .filter(|index| self.connections.get(*index).is_some_and(waits));
+                self.update(now, index.ok_or(DropReason::UnknownConnection)?, |cm_id| {
+                    cm_id.on_sidr_rep(&message.ids, reply)
+                });
+            }
+            (Body::SidrReq(_) | Body::SidrRep(_), _) => return Err(DropReason::BadCmMessage),
             (Body::Req(request), None) => {
                 let route = request.reply_route(route);
                 match self.check_req(now, link, route, message, request) {
@@ -100,8 +126,11 @@ impl<S: Storage> Manager<S> {
     /// The CM ID that a message is for. The message must come from that connection's peer address.
     fn find_recipient(&self, route: Route, message: &Message) -> Option<Index> {
         let (sender, recipient) = (message.ids.sender.get(), message.ids.recipient.get());
-        let on_path =
-            |c: &CmId| c.target.route.local == route.local && same_peer(&c.target.route, &route);
+        let on_path = |c: &CmId| {
+            (!S::EXTRAS || c.service != Service::Ud)
+                && c.target.route.local == route.local
+                && same_peer(&c.target.route, &route)
+        };
         let requested_by = |guid: u64| {
             let requested =
                 |c: &CmId| c.listener.is_some() && (c.peer.id, c.peer.guid) == (sender, guid);
@@ -136,10 +165,8 @@ impl<S: Storage> Manager<S> {
         message: &Message,
         request: &Req,
     ) -> Result<(CmId, u32), RejectReason> {
-        let port = self.listeners.iter().find(|(_, port)| Some(port.number) == request.port());
-        let (listener, backlog) = port
-            .map(|(index, port)| (Listener(self.listeners.handle(index)), port.backlog))
-            .ok_or(RejectReason::NO_LISTENER)?;
+        let (listener, backlog) =
+            self.listener(request.port(), false).ok_or(RejectReason::NO_LISTENER)?;
         let (target, service) = request.terms(route, link)?;
         let peer = request.side(message.ids.sender.get());
         if self.disconnect_stale(now, route, &peer) {
@@ -149,6 +176,43 @@ impl<S: Storage> Manager<S> {
         cm_id.peer = peer;
         cm_id.transaction = message.header.transaction.get();
         Ok((cm_id, backlog))
+    }
+
+    /// A duplicate has the same ID and address, and gets the same answer once there is one. Linux's
+    /// `cm_sidr_req_handler` would report it again.
+    fn on_sidr_req(
+        &mut self,
+        now: Instant,
+        random: &mut Random,
+        (link, route): (Mtu, Route),
+        message: &Message,
+        request: &SidrReq,
+    ) -> Result<(), DropReason> {
+        let (id, transaction) = (message.ids.sender.get(), message.header.transaction.get());
+        let is_same = |c: &CmId| {
+            c.service == Service::Ud
+                && c.listener.is_some()
+                && (c.peer.id, c.transaction) == (id, transaction)
+                && same_peer(&c.target.route, &route)
+        };
+        if let Some(index) = self.connections.position(is_same) {
+            self.update(now, index, CmId::on_duplicate_req);
+            return Ok(());
+        }
+        let found = request.port().zip(self.listener(request.port(), true));
+        let Some((port, (listener, backlog))) = found.filter(|_| request.ip.is_valid()) else {
+            return self.answer_unmatched(
+                route,
+                message,
+                Some((Rejected::Req, RejectReason::NO_LISTENER)),
+            );
+        };
+        let target =
+            Target { source_port: request.ip.source_port.get(), ..Target::new(route, port, link) };
+        let mut cm_id = CmId::new(target, request.ip, Service::Ud, Some(listener), now);
+        cm_id.peer = Side { id, data: copy_private_data(&request.private_data), ..Side::default() };
+        cm_id.transaction = transaction;
+        self.admit(now, random, cm_id, backlog)
     }
 
     /// Adds a request's CM ID. A full backlog or table may have room by the peer's next retry, so the
@@ -178,6 +242,8 @@ impl<S: Storage> Manager<S> {
             if stale {
                 cm_id.peer = peer;
                 cm_id.reject(End::Stale, RejectReason::STALE, Default::default());
+            } else if S::EXTRAS && first && cm_id.qp.is_none() {
+                cm_id.on_rep_unmanaged(now, peer);
             } else {
                 cm_id.on_rep(peer);
             }
@@ -208,6 +274,7 @@ impl<S: Storage> Manager<S> {
             sender: if let Body::Req(_) = message.body { 0 } else { message.ids.recipient.get() },
             recipient: message.ids.sender.get(),
             rejection,
+            is_lookup: S::EXTRAS && matches!(message.body, Body::SidrReq(_)),
         };
         self.unmatched.push(unmatched).map_err(|_| DropReason::CmBusy)
     }

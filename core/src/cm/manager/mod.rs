@@ -16,6 +16,8 @@ use crate::{Connection, Error, Instant, Listener, Qp, Resource};
 #[derive(Clone, Hash)]
 pub struct Port {
     number: u16,
+    /// Whether it is of the UDP port space, and so takes lookups.
+    is_udp: bool,
     backlog: u32,
 }
 
@@ -52,13 +54,29 @@ impl<S: Storage> Manager<S> {
     pub fn listen(
         &mut self,
         random: &mut Random,
-        number: u16,
+        (number, is_udp): (u16, bool),
         backlog: u32,
     ) -> Result<Listener, Error> {
-        if self.listeners.position(|port| port.number == number).is_some() {
+        if self.listener(Some(number), is_udp).is_some() {
             return Err(Error::InUse(Resource::Listener));
         }
-        Ok(Listener(self.listeners.insert(random, |_| Port { number, backlog })?.0))
+        Ok(Listener(self.listeners.insert(random, |_| Port { number, is_udp, backlog })?.0))
+    }
+
+    /// The listener on a port, and its backlog.
+    fn listener(&self, number: Option<u16>, is_udp: bool) -> Option<(Listener, u32)> {
+        let has_it =
+            |port: &Port| Some(port.number) == number && (!S::EXTRAS || port.is_udp == is_udp);
+        let (index, port) = self.listeners.iter().find(|(_, port)| has_it(port))?;
+        Some((Listener(self.listeners.handle(index)), port.backlog))
+    }
+
+    /// The message for `outgoing`, if this kind of CM ID has one.
+    fn message(cm_id: &CmId, outgoing: Outgoing) -> Option<(Route, Message)> {
+        let is_lookup = S::EXTRAS && cm_id.service == Service::Ud;
+        let message =
+            if is_lookup { cm_id.lookup_message(outgoing)? } else { cm_id.message(outgoing) };
+        Some((cm_id.target.route, message))
     }
 
     /// Stops listening, and rejects the requests that the application has not polled yet.
@@ -92,12 +110,12 @@ impl<S: Storage> Manager<S> {
         &mut self,
         now: Instant,
         random: &mut Random,
-        (qp, service): (Qp, Service),
+        (qp, service): (Option<Qp>, Service),
         (target, ip): (&Target, IpHeader),
         (own, options): (Side, LocalOptions),
     ) -> Result<Index, Error> {
         let mut cm_id = CmId::new(*target, ip, service, None, now);
-        cm_id.qp = Some(qp);
+        cm_id.qp = qp;
         cm_id.own = own;
         cm_id.set_options(options);
         cm_id.transaction = random.u64();
@@ -128,7 +146,7 @@ impl<S: Storage> Manager<S> {
         &mut self,
         now: Instant,
         index: Index,
-        qp: Qp,
+        qp: Option<Qp>,
         (own, options): (Side, LocalOptions),
     ) {
         self.update(now, index, |cm_id| {
@@ -140,6 +158,14 @@ impl<S: Storage> Manager<S> {
     pub fn reject(&mut self, now: Instant, index: Index, reason: RejectReason, data: &[u8]) {
         let data = copy_private_data(data);
         self.update(now, index, |cm_id| cm_id.reject(End::Local, reason, data));
+    }
+
+    pub fn establish(&mut self, now: Instant, index: Index) {
+        self.update(now, index, CmId::establish);
+    }
+
+    pub fn answer(&mut self, now: Instant, index: Index, own: Side) {
+        self.update(now, index, |cm_id| cm_id.answer(own));
     }
 
     pub fn skip_drep(&mut self, now: Instant, index: Index) {
@@ -157,7 +183,7 @@ impl<S: Storage> Manager<S> {
                 cm_id.outgoing?
             }
         };
-        Some((cm_id.target.route, cm_id.message(outgoing)))
+        Self::message(&cm_id, outgoing)
     }
 
     pub fn disconnect(&mut self, now: Instant, index: Index) {
@@ -240,12 +266,14 @@ impl<S: Storage> Manager<S> {
             if let Some(cm_id) = self.connections.get(index)
                 && let Some(outgoing) = cm_id.outgoing
             {
-                let due = (cm_id.target.route, cm_id.message(outgoing));
+                let due = Self::message(cm_id, outgoing);
                 self.update(now, index, |cm_id| cm_id.on_sent(now));
-                return Some(due);
+                if due.is_some() {
+                    return due;
+                }
             }
         }
-        self.unmatched.pop().map(|unmatched| unmatched.message(self.guid))
+        self.unmatched.pop().map(|unmatched| unmatched.message::<S>(self.guid))
     }
 
     pub fn next_event(&mut self) -> Option<(Connection, ConnectionEvent)> {

@@ -21,6 +21,7 @@ mod recovery;
 mod responses;
 pub(crate) mod retry;
 mod rtt;
+mod selective;
 mod tail_loss_probe;
 mod transmit;
 mod turn;
@@ -34,7 +35,7 @@ use super::{Attributes, Common, Failure, QpEvent, State};
 use crate::error::require;
 use crate::invariant::{Bounded, Expected};
 use crate::shared::Shared;
-use crate::storage::Storage;
+use crate::storage::{Storage, require_extras};
 use crate::wire::Service;
 use crate::{Completion, Error, Instant, Operation, Psn, SendFlags, SendRequest, Sge, Status};
 use core::mem::take;
@@ -64,6 +65,7 @@ pub(super) struct Requester<S: Storage> {
     retry: retry::Retry,
     window: window::Window,
     probe: tail_loss_probe::TailLossProbe,
+    selective: selective::SelectiveRepeat,
     /// When the wait for packet `unacked` began.
     waiting_since: Instant,
     /// `Some` in SQD until the WQEs that had started have finished. It says whether that is to raise
@@ -73,7 +75,7 @@ pub(super) struct Requester<S: Storage> {
 
 snapshot!(Requester<S> {
     state: queue, finished, cursor, unacked, next, sent, posted, ack_requested, rd_atomic,
-        max_rd_atomic, reading, recovery, retry, window, probe, waiting_since, draining;
+        max_rd_atomic, reading, recovery, retry, window, probe, selective, waiting_since, draining;
 });
 
 fn psn(sequence: u64) -> Psn {
@@ -98,6 +100,7 @@ impl<S: Storage> Requester<S> {
             retry: Default::default(),
             window: Default::default(),
             probe: Default::default(),
+            selective: Default::default(),
             waiting_since: Instant::ZERO,
             draining: None,
         }
@@ -133,6 +136,10 @@ impl<S: Storage> Requester<S> {
         self.draining.is_some()
     }
 
+    pub fn unfinished(&self) -> usize {
+        self.queue.len().minus(self.finished)
+    }
+
     pub fn window(&self) -> u32 {
         self.window.size()
     }
@@ -146,10 +153,13 @@ impl<S: Storage> Requester<S> {
     ) -> Result<(), Error> {
         let before = self.queue.len();
         let posted = requests.into_iter().try_fold(self.posted, |first, request| {
-            let suits = request.operation.suits(qp.service);
+            let suits = request.operation.suits(qp.service::<S>());
             require(suits, "operation", "this type of queue pair does not offer it")?;
-            if let Operation::SendTo(destination, _) = &request.operation {
-                destination.route.check()?;
+            if request.operation.has_empty_response() {
+                require_extras::<S>("operation")?;
+            }
+            if let (true, Operation::SendTo(destination, _)) = (S::EXTRAS, &request.operation) {
+                destination.route.check_datagram()?;
             }
             let wqe = self.queue.push(&request, first, qp.mtu)?;
             if let Operation::Read(_) = request.operation {
@@ -179,7 +189,7 @@ impl<S: Storage> Requester<S> {
     fn fail(&mut self, qp: &mut Common, failure: Failure) {
         self.finish_wqe(failure.status());
         qp.fail(failure);
-        if qp.service != Service::Rc {
+        if qp.service::<S>() != Service::Rc {
             qp.state = State::Sqe;
         }
     }
@@ -253,6 +263,8 @@ impl<S: Storage> Requester<S> {
         };
         let wanted =
             status != Status::Success || qp.signal_all || flags.contains(SendFlags::SIGNALED);
+        let is_word = S::EXTRAS && matches!(operation, Operation::AtomicWrite { .. });
+        let length = if is_word { 8 } else { length };
         let completion = Completion::new(id, qp.handle, operation.kind(), status, length);
         !wanted || qp.complete(shared, qp.attached.send_cq, &completion)
     }

@@ -160,7 +160,9 @@ impl<S: Storage> SendQueue<S> {
         request: &SendRequest<'_>,
     ) -> Result<(u32, Option<u16>), Error> {
         match request.payload {
-            _ if request.operation.is_local() => Ok((0, Some(0))),
+            _ if request.operation.is_local() || request.operation.has_empty_response() => {
+                Ok((0, Some(0)))
+            }
             Payload::Registered(sges) => {
                 let most = share(&self.sges, &self.slots);
                 require(sges.len() <= most, "sges", "more SGEs than the send queue takes")?;

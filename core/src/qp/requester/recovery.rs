@@ -28,7 +28,10 @@ impl<S: Storage> Requester<S> {
         let jitter = self.retry.jitter(qp.handle, self.unacked);
         self.retry.start_ack_timer(shared.now, jitter);
         if shared.tail_loss_probe && self.retry.deadline().is_some() {
-            self.probe.arm(shared.now, self.retry.timeout, jitter, self.window.is_reduced());
+            let after_loss =
+                self.window.is_reduced() || S::CONGESTION_CONTROL && self.selective.is_lossy();
+            let is_repair = S::CONGESTION_CONTROL && self.selective.is_trying();
+            self.probe.arm(shared.now, self.retry.timeout, jitter, after_loss, is_repair);
         }
     }
 
@@ -38,12 +41,23 @@ impl<S: Storage> Requester<S> {
 
     pub fn on_timer(&mut self, qp: &mut Common, shared: &Shared<S>) {
         if self.retry.deadline().is_none_or(|deadline| deadline > shared.now) {
+            let was_due = self.probe.is_due();
             self.probe.on_timer(shared.now);
+            if S::CONGESTION_CONTROL
+                && self.selective.is_trying()
+                && self.probe.is_due()
+                && !was_due
+            {
+                self.selective.finish(false);
+            }
         } else if self.retry.in_rnr_wait() {
             self.retry.stop_timer();
         } else {
             tally(&mut qp.counters.timeouts);
             qp.signal::<S>(Signals::TIMED_OUT);
+            if S::EXTRAS && shared.unlimited_retries {
+                return self.go_back_n();
+            }
             self.retry_or_fail(qp);
         }
     }
@@ -64,6 +78,27 @@ impl<S: Storage> Requester<S> {
             tally(&mut qp.counters.losses);
             qp.signal::<S>(Signals::LOST);
             self.retry_or_fail(qp);
+        }
+    }
+
+    /// A sequence NAK names the oldest packet. A retransmission of that alone is sent as a tail loss
+    /// probe, and so uses up no retry, and is repeated if it is lost.
+    pub(super) fn on_sequence_nak(&mut self, qp: &mut Common, shared: &Shared<S>) {
+        let may_be_alone = shared.reorder.is_lent()
+            && shared.tail_loss_probe
+            && self.recovery == Recovery::None
+            && self.is_ack_pending()
+            && self.retry.deadline().is_some();
+        if !may_be_alone {
+            self.on_loss(qp);
+        } else if self.selective.is_trying() {
+            // It is a duplicate of the NAK that is being answered.
+        } else if self.selective.start() {
+            tally(&mut qp.counters.losses);
+            qp.signal::<S>(Signals::LOST_ALONE);
+            self.probe.make_due();
+        } else {
+            self.on_loss(qp);
         }
     }
 
@@ -104,6 +139,9 @@ impl<S: Storage> Requester<S> {
         self.reading = 0;
         self.recovery = recovery;
         self.probe.cancel();
+        if S::CONGESTION_CONTROL {
+            self.selective.set_is_trying(false);
+        }
     }
 
     fn no_ack(&self, qp: &Common) -> Failure {

@@ -49,10 +49,16 @@ impl<S: Storage> Requester<S> {
         // passes a READ or atomic whose data never came, it is an implied NAK (rxe: `check_psn`).
         let plain_ack =
             header.opcode.kind() == Kind::Ack && matches!(header.syndrome, Syndrome::Ack(_));
+        let oldest = self.unacked;
         if !self.acknowledge(qp, shared, sequence.plus(plain_ack.into())) {
             self.on_loss(qp);
             return Err(DropReason::OutOfSequence);
         }
+        // The responder has got the packet that was retransmitted alone, but not the one after it.
+        let repeat_failed = S::CONGESTION_CONTROL
+            && self.selective.is_trying()
+            && (self.unacked > oldest || !sequence_nak)
+            && self.selective.finish(self.unacked != oldest.plus(1));
         // The syndromes are handled as in rxe's `check_ack`.
         let mut packets = 1;
         match header.syndrome {
@@ -63,7 +69,8 @@ impl<S: Storage> Requester<S> {
             },
             Syndrome::Rnr(wait) => self.on_rnr(qp, shared.now, wait),
             Syndrome::Nak(Nak::Sequence) if sequence == self.sent => {}
-            Syndrome::Nak(Nak::Sequence) => self.on_loss(qp),
+            Syndrome::Nak(Nak::Sequence) if repeat_failed => self.on_loss(qp),
+            Syndrome::Nak(Nak::Sequence) => self.on_sequence_nak(qp, shared),
             Syndrome::Nak(nak) => self.fail(qp, Failure::Refused(header.psn, nak)),
         }
         // The responder has acknowledged the probe and nothing after it, so the rest was lost.
@@ -113,7 +120,10 @@ impl<S: Storage> Requester<S> {
         let mut cursor = shared.keys.cursor(qp.accessor(), sges, offset, Access::LOCAL_WRITE);
         let part_end = wqe.packet_end(self.unacked);
         let stored = match batch.header.opcode.kind() {
-            Kind::ReadResponse if matches!(wqe.operation, Operation::Read(_)) => {
+            Kind::ReadResponse
+                if matches!(wqe.operation, Operation::Read(_))
+                    || S::EXTRAS && wqe.operation.has_empty_response() =>
+            {
                 if batch.payload.len() != wqe.packet_bytes(self.unacked, qp.mtu) as usize {
                     return Err(bad(Violation::Length));
                 }
@@ -161,6 +171,9 @@ impl<S: Storage> Requester<S> {
         self.waiting_since = shared.now;
         self.retry.reload();
         if self.probe.on_progress(end, shared.now) {
+            if S::CONGESTION_CONTROL {
+                self.selective.on_rtt_sample();
+            }
             qp.signal::<S>(Signals::RTT_SAMPLED);
         }
         if self.is_ack_pending() {

@@ -22,6 +22,9 @@ pub(crate) struct Retry {
     rnr_naks: u8,
     /// What the host has reported since the timer last stopped.
     pub obstacle: Option<Obstacle>,
+    /// Whether a FLUSH gets rxe's ICRC in place of the standard's. Nothing says which the peer wants,
+    /// so each retransmission that starts at a FLUSH tries the other, and the one that was answered stays.
+    pub rxe_flush: bool,
 }
 
 impl Retry {

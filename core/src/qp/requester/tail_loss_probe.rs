@@ -73,13 +73,22 @@ impl TailLossProbe {
     }
 
     /// Starts the timer, unless it is running. Until a round trip has been measured, it waits for an
-    /// eighth to a quarter of the ACK `timeout`, as `jitter` says.
-    pub fn arm(&mut self, now: Instant, timeout: Timeout, jitter: u8, after_loss: bool) {
+    /// eighth to a quarter of the ACK `timeout`, as `jitter` says. A probe that a NAK asked for
+    /// is no sign of a slow peer, and so does not double the wait.
+    pub fn arm(
+        &mut self,
+        now: Instant,
+        timeout: Timeout,
+        jitter: u8,
+        after_loss: bool,
+        after_nak: bool,
+    ) {
         if self.deadline.is_none() {
             let guess = (timeout.nanos() >> 11).times(0x100 | u64::from(jitter));
             let overdue = self.rtt.map_or(guess, Rtt::overdue_after);
             let shortest = if after_loss { MIN_TIMEOUT_AFTER_LOSS } else { MIN_TIMEOUT };
-            self.deadline = Some(now.after(overdue.max(shortest) << self.sent.min(20)));
+            let doublings = self.sent.saturating_sub(after_nak.into()).min(20);
+            self.deadline = Some(now.after(overdue.max(shortest) << doublings));
         }
     }
 
@@ -100,6 +109,11 @@ impl TailLossProbe {
 
     pub fn on_timer(&mut self, now: Instant) {
         self.due |= self.deadline.take_if(|deadline| *deadline <= now).is_some();
+    }
+
+    pub fn make_due(&mut self) {
+        self.deadline = None;
+        self.due = true;
     }
 
     pub fn is_due(&self) -> bool {

@@ -113,6 +113,12 @@ impl<S: Storage> Requester<S> {
                 return None;
             }
         };
+        if S::EXTRAS && matches!(wqe.operation, Operation::Flush { .. }) {
+            self.retry.rxe_flush ^= first < self.sent && first == self.unacked;
+            if self.retry.rxe_flush {
+                writer.reseal_for_rxe();
+            }
+        }
         if first < self.sent {
             qp.count_resent(shared, self.sent.minus(first).min(packets.into()) as u32);
         }
@@ -136,7 +142,7 @@ impl<S: Storage> Requester<S> {
         allowed: u32,
     ) -> Plan<'a> {
         let end = wqe.packet_end(first);
-        let reliable = qp.service == Service::Rc;
+        let reliable = qp.service::<S>() == Service::Rc;
         // The packet that ends here differs from those before it: it ends the message, or has AckReq.
         // The last packet of a turn has AckReq, as only an ACK makes room for the next turn.
         let ack_point = || self.ack_point().min(first.plus(allowed.into()));
@@ -165,10 +171,10 @@ impl<S: Storage> Requester<S> {
         if rd_atomic && self.max_rd_atomic == 0 {
             return Err(Failure::NoReadDepth);
         }
-        let mut header = wqe.header(qp, first, end).ok_or(Failure::DatagramTooLong)?;
+        let mut header = wqe.header::<S>(qp, first, end).ok_or(Failure::DatagramTooLong)?;
         header.ack_request = ack_request;
         let route = match &wqe.operation {
-            Operation::SendTo(destination, _) => Some(&destination.route),
+            Operation::SendTo(destination, _) if S::EXTRAS => Some(&destination.route),
             _ => qp.route.as_ref(),
         };
         let broken = Failure::SendMemory(KeyFault::Unreachable);
@@ -215,7 +221,7 @@ impl<S: Storage> Requester<S> {
             self.start_timers(qp, shared);
         }
         // UC and UD have no ACKs, so a packet is done once it is sent (rxe: `update_wqe_state`).
-        if qp.service != Service::Rc {
+        if qp.service::<S>() != Service::Rc {
             self.on_progress(qp, shared, plan.wqe, end);
         }
     }

@@ -48,11 +48,19 @@ impl<S: Storage> Requester<S> {
         }
     }
 
+    /// Its own window must not be what limits it on a long path. And a full queue would drop a packet that
+    /// is retransmitted alone too, so then every loss gets go-back-N and a smaller window.
+    #[inline]
+    pub fn follow_path(&mut self, limit_in_packets: u32, has_queue: bool) {
+        self.window.raise_limit(limit_in_packets);
+        self.selective.set_path_has_queue(has_queue);
+    }
+
     /// The path offers a turn of up to `longest` packets, and has `rtt` as its round trip, which is
     /// more recent than the requester's own if other queue pairs have had the last turns.
     ///
     /// Returns how many packets it wants to put in flight. For a READ that is exactly those of the
-    /// next request. Returns `None` if a READ's parts in flight have to be answered first.
+    /// next request. Returns `None` if a READ has to wait until packets in flight are answered.
     #[inline]
     pub fn prepare_turn(
         &mut self,
@@ -77,6 +85,8 @@ impl<S: Storage> Requester<S> {
         {
             return None;
         }
-        Some(wqe.packet_end(self.next).minus(self.next) as u32)
+        let wanted = wqe.packet_end(self.next).minus(self.next) as u32;
+        // A longer part may no longer fit in its own window.
+        self.next_request(qp).and(Some(wanted))
     }
 }

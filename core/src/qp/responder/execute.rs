@@ -9,7 +9,7 @@ use crate::qp::{Common, Failure, Violation};
 use crate::shared::Shared;
 use crate::storage::Storage;
 use crate::wire::{Extra, Header, Kind, Position};
-use crate::{Access, Key, KeyFault, MAX_MESSAGE, Memory, MemoryFault, Mtu, Remote};
+use crate::{Access, FlushScope, Key, KeyFault, MAX_MESSAGE, Memory, MemoryFault, Mtu, Remote};
 
 /// The message that is partly received.
 #[derive(Clone, Copy, PartialEq, Hash)]
@@ -50,6 +50,11 @@ fn has_valid_length(batch: &Batch<'_>, mtu: Mtu) -> bool {
 pub(super) fn read_response(header: &Header, mtu: Mtu) -> (Response, u32) {
     let &Header { psn, remote: from, length: remaining, .. } = header;
     (Response::Read { psn, from, remaining, starts: true }, mtu.packets(remaining))
+}
+
+/// The response to an ATOMIC WRITE or a FLUSH, which is that of an empty READ (rxe: `acknowledge`).
+pub(super) fn empty_response(header: &Header) -> Response {
+    Response::Read { psn: header.psn, from: header.remote, remaining: 0, starts: true }
 }
 
 /// Checks the queue pair's access flags, and then the R_Key and range (rxe: `check_qp_attr_access`
@@ -93,6 +98,9 @@ impl<S: Storage> Responder<S> {
             Kind::ReadRequest => self.read(qp, shared, header)?,
             Kind::CompareSwap | Kind::FetchAdd => {
                 self.atomic(qp, shared, memory, header).map(|()| 1)?
+            }
+            Kind::AtomicWrite | Kind::Flush if S::EXTRAS => {
+                self.atomic_write_or_flush(qp, shared, memory, header).map(|()| 1)?
             }
             _ => return Err(Failure::BadRequest(header.psn, Violation::Unsupported).into()),
         };
@@ -216,6 +224,41 @@ impl<S: Storage> Responder<S> {
         }
         .map_err(|_| Failure::BadAccess(header.remote.key, KeyFault::Unreachable))?;
         resource.fill(Response::Atomic { psn: header.psn, original }, 1);
+        Ok(())
+    }
+
+    /// Earlier WRITEs have been stored by now, so a FLUSH has only its checks to pass.
+    fn atomic_write_or_flush<M: Memory + ?Sized>(
+        &mut self,
+        qp: &Common,
+        shared: &Shared<S>,
+        memory: &mut M,
+        header: &Header,
+    ) -> Result<(), Failure> {
+        let (key, scope) =
+            (header.remote.key, FlushScope::from_bits_truncate(header.operand as u8));
+        let bad_access = |fault| Failure::BadAccess(key, fault);
+        let location = if header.opcode.kind() == Kind::AtomicWrite {
+            ensure(header.length == 8, header, Violation::Length)?;
+            ensure(header.remote.address & 7 == 0, header, Violation::Alignment)?;
+            Some(check_access(qp, shared, header, (header.remote, 8), Access::REMOTE_WRITE)?)
+        } else {
+            let length = if scope.contains(FlushScope::WHOLE_REGION) { 0 } else { header.length };
+            // As on rxe, it needs a valid key even when it names no bytes.
+            shared.keys.region(qp.accessor(), key, Access::FLUSH_GLOBAL).map_err(bad_access)?;
+            if scope.contains(FlushScope::PERSISTENT) {
+                return Err(bad_access(KeyFault::Rights));
+            }
+            check_access(qp, shared, header, (header.remote, length), Access::FLUSH_GLOBAL)?;
+            None
+        };
+        let resource = self.resources.allocate();
+        let resource = resource.ok_or(Failure::BadRequest(header.psn, Violation::Depth))?;
+        if let Some(location) = location {
+            let word = u64::from_ne_bytes(header.operand.to_be_bytes());
+            memory.store_word(location, word).map_err(|fault| bad_access(fault.into()))?;
+        }
+        resource.fill(empty_response(header), 1);
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use super::execute::Incoming;
 use super::resources::{Resources, Response};
-use super::{PendingAck, Responder};
+use super::{PendingAck, Responder, SentNak};
 use crate::Mtu;
 use crate::qp::{Common, State};
 use crate::storage::Storage;
@@ -13,7 +13,8 @@ impl<S: Storage> Responder<S> {
         let failed = qp.state == State::Error;
         let ack_has_cause = self.pending_ack.is_none_or(|ack| match ack {
             PendingAck::Ack => self.last_data.is_some(),
-            PendingAck::SequenceNak | PendingAck::RnrNak => self.nak_sent,
+            PendingAck::SequenceNak => self.nak_sent == SentNak::Sequence,
+            PendingAck::RnrNak => self.nak_sent == SentNak::Rnr,
             PendingAck::FatalNak => self.fatal_nak.is_some(),
         });
         debug_assert!(ack_has_cause, "a pending ACK or NAK has a PSN to carry");

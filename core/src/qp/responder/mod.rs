@@ -32,6 +32,16 @@ enum PendingAck {
     FatalNak,
 }
 
+/// The NAK for the expected PSN that has been sent or is pending.
+#[derive(Clone, Copy, PartialEq, Hash)]
+enum SentNak {
+    None,
+    Sequence,
+    /// The requester will retransmit all later packets, so the reorder buffer keeps none. A packet that
+    /// did not fit in it would get a sequence NAK, and cost a transport retry although nothing was lost.
+    Rnr,
+}
+
 pub(super) struct Responder<S: Storage> {
     receives: receive_wqes::ReceiveWqes<S>,
     resources: resources::Resources<S>,
@@ -43,9 +53,8 @@ pub(super) struct Responder<S: Storage> {
     msn: u32,
     incoming: Incoming,
     pending_ack: Option<PendingAck>,
-    /// A NAK for the expected PSN has been sent or is pending, so later packets are dropped without
-    /// another (rxe: `sent_psn_nak`).
-    nak_sent: bool,
+    /// Once the expected PSN has had a NAK, later packets get no sequence NAK (rxe: `sent_psn_nak`).
+    nak_sent: SentNak,
     /// The request on which the queue pair failed, and its NAK. The responder goes on answering
     /// duplicates up to it, so that a lost response or NAK does not become a retry error at the
     /// requester.
@@ -68,7 +77,7 @@ impl<S: Storage> Responder<S> {
             msn: 0,
             incoming: Incoming::None,
             pending_ack: None,
-            nak_sent: false,
+            nak_sent: SentNak::None,
             fatal_nak: None,
             min_rnr_timer: RnrTimer::default(),
         }
@@ -80,6 +89,7 @@ impl<S: Storage> Responder<S> {
         shared: &mut Shared<S>,
     ) -> (ReceiveStorage<S>, S::Slice<ReplaySlot>) {
         self.receives.return_current(qp, shared);
+        shared.reorder.forget_all_of(qp.handle.number());
         (take(&mut self.receives.own.storage), take(&mut self.resources.slots))
     }
 
@@ -93,6 +103,11 @@ impl<S: Storage> Responder<S> {
         attributes.receive_psn = Some(self.expected);
         attributes.max_dest_rd_atomic = Some(self.resources.max_dest_rd_atomic);
         attributes.min_rnr_timer = Some(self.min_rnr_timer);
+    }
+
+    pub fn unfinished(&self, qp: &Common) -> usize {
+        let is_filling = self.receives.has_current() && qp.srq::<S>().is_none();
+        (self.receives.own.posted() as usize).saturating_add(is_filling.into())
     }
 
     pub fn replay_slots(&self) -> usize {
@@ -146,19 +161,84 @@ impl<S: Storage> Responder<S> {
             return Err(DropReason::WrongState);
         }
         // The three cases for RC are those of rxe's `check_psn`.
-        match (qp.service, header.psn.distance_from(self.expected).cmp(&0)) {
+        let ahead = header.psn.distance_from(self.expected);
+        match (qp.service::<S>(), ahead.cmp(&0)) {
             (Service::Ud, _) => self.on_ud(qp, shared, memory, envelope, batch).map(|()| 1),
             (Service::Uc, _) => self.on_uc(qp, shared, memory, batch),
+            (Service::Rc, Ordering::Equal) if shared.reorder.has_packets() => {
+                self.on_expected_beside_kept(qp, shared, memory, batch)
+            }
             (Service::Rc, Ordering::Equal) => self.on_expected(qp, shared, memory, batch),
             (Service::Rc, Ordering::Less) => self.on_duplicate(qp, header).map(|()| 1),
             (Service::Rc, Ordering::Greater) => {
-                if !self.nak_sent {
-                    self.nak_sent = true;
-                    self.pending_ack = Some(PendingAck::SequenceNak);
-                }
-                Err(DropReason::OutOfSequence)
+                self.report_gap();
+                let reorder = Some(&mut shared.reorder)
+                    .filter(|reorder| reorder.is_lent() && self.nak_sent != SentNak::Rnr);
+                let kept = reorder.and_then(|it| it.keep(header, batch.payload, ahead as u32));
+                kept.map(|()| 1).ok_or(DropReason::OutOfSequence)
             }
         }
+    }
+
+    fn report_gap(&mut self) {
+        if self.nak_sent == SentNak::None {
+            self.nak_sent = SentNak::Sequence;
+            self.pending_ack = Some(PendingAck::SequenceNak);
+        }
+    }
+
+    /// Executes the batch up to the first PSN that is in the reorder buffer. If its packets had arrived
+    /// one at a time, the buffer's copy would be executed, and the batch's would be a duplicate.
+    #[cold]
+    fn on_expected_beside_kept<M: Memory + ?Sized>(
+        &mut self,
+        qp: &mut Common,
+        shared: &mut Shared<S>,
+        memory: &mut M,
+        batch: &Batch<'_>,
+    ) -> Result<u32, DropReason> {
+        let (number, header) = (qp.handle.number(), &batch.header);
+        let is_kept = |nth: &u32| shared.reorder.find(number, header.psn.plus(*nth)).is_some();
+        let batch = (1..batch.packets()).find(is_kept).map_or(*batch, |nth| batch.first(nth));
+        let executed = self.on_expected(qp, shared, memory, &batch);
+        if executed.is_ok() {
+            self.execute_kept(qp, shared, memory, header);
+        }
+        if self.nak_sent == SentNak::Rnr {
+            shared.reorder.forget_all_of(number);
+        }
+        executed
+    }
+
+    /// A batch that starts with `header` has just been executed. Executes the packets that had overtaken it.
+    fn execute_kept<M: Memory + ?Sized>(
+        &mut self,
+        qp: &mut Common,
+        shared: &mut Shared<S>,
+        memory: &mut M,
+        header: &Header,
+    ) {
+        let number = qp.handle.number();
+        let (mut first, end_of_batch) = (header.psn, self.expected);
+        let mut reorder = take(&mut shared.reorder);
+        loop {
+            reorder.forget_range(number, first, self.expected);
+            first = self.expected;
+            // A finished receive has to leave for its CQ before the next message takes one.
+            self.retire_wqes(qp, shared);
+            let packet = reorder.take(number, first).filter(|_| qp.state.serves_requests());
+            let Some(batch) = packet.map(Batch::single) else { break };
+            if self.on_expected(qp, shared, memory, &batch).is_err() {
+                break;
+            }
+        }
+        // After a selective repeat, the requester's window may let it send nothing that would show the next
+        // gap. But during go-back-N the missing packets are on their way, and a NAK would only restart that.
+        let was_repair = header.ack_request && self.expected != end_of_batch;
+        if was_repair && qp.state.serves_requests() && reorder.has_any_of(number) {
+            self.report_gap();
+        }
+        shared.reorder = reorder;
     }
 
     fn on_expected<M: Memory + ?Sized>(
@@ -176,12 +256,12 @@ impl<S: Storage> Responder<S> {
                 let ack_due = self.pending_ack.is_some() || header.ack_request;
                 let is_data = matches!(header.opcode.kind(), Kind::Send | Kind::Write);
                 self.pending_ack = (ack_due && is_data).then_some(PendingAck::Ack);
-                self.nak_sent = false;
+                self.nak_sent = SentNak::None;
                 Ok(packets)
             }
             Err(Rejection::NoReceive) => {
                 self.pending_ack = Some(PendingAck::RnrNak);
-                self.nak_sent = true;
+                self.nak_sent = SentNak::Rnr;
                 Err(DropReason::NoReceive)
             }
             Err(Rejection::Fatal(failure)) => {
@@ -201,6 +281,9 @@ impl<S: Storage> Responder<S> {
                 self.resources.replay(header.psn, packets, Some(read))
             }
             Kind::CompareSwap | Kind::FetchAdd => self.resources.replay(header.psn, 1, None),
+            Kind::AtomicWrite | Kind::Flush if S::EXTRAS => {
+                self.resources.replay(header.psn, 1, Some(execute::empty_response(header)))
+            }
             Kind::Send | Kind::Write => self.last_data.map(|_| {
                 self.pending_ack.get_or_insert(PendingAck::Ack);
             }),

@@ -84,7 +84,7 @@ impl<S: Storage> ReceiveWqes<S> {
     }
 
     fn queue<'a>(&'a mut self, qp: &Common, shared: &'a mut Shared<S>) -> &'a mut ReceiveQueue<S> {
-        let srq = qp.attached.srq.and_then(|srq| shared.srqs.get_mut(srq).expected(SRQ_LIVES));
+        let srq = qp.srq::<S>().and_then(|srq| shared.srqs.get_mut(srq).expected(SRQ_LIVES));
         srq.map_or(&mut self.own, |srq| &mut srq.queue)
     }
 
@@ -95,7 +95,7 @@ impl<S: Storage> ReceiveWqes<S> {
         shared: &'a Shared<S>,
     ) -> Option<(ReceiveWqe<'a>, Accessor)> {
         let index = self.current.expected("a message has a receive WQE")?;
-        match qp.attached.srq.and_then(|srq| shared.srqs.get(srq).expected(SRQ_LIVES)) {
+        match qp.srq::<S>().and_then(|srq| shared.srqs.get(srq).expected(SRQ_LIVES)) {
             Some(srq) => Some((srq.queue.get(index)?, Accessor { pd: srq.pd, qp: qp.handle })),
             None => Some((self.own.get(index)?, qp.accessor())),
         }
@@ -106,7 +106,7 @@ impl<S: Storage> ReceiveWqes<S> {
     /// `do_class_d1e_error`.
     pub fn fetch(&mut self, qp: &Common, shared: &mut Shared<S>) -> bool {
         if self.current.is_none() {
-            self.current = match qp.attached.srq {
+            self.current = match qp.srq::<S>() {
                 None => self.own.fetch(),
                 Some(index) => {
                     let wqe = shared.srqs.get_mut(index).and_then(|srq| srq.fetch());
@@ -193,7 +193,7 @@ impl<S: Storage> ReceiveWqes<S> {
             self.finished = None;
             self.queue(qp, shared).free(index);
         }
-        if qp.state == State::Error && qp.attached.srq.is_some() && !qp.last_wqe_reached {
+        if qp.state == State::Error && qp.srq::<S>().is_some() && !qp.last_wqe_reached {
             qp.last_wqe_reached = true;
             qp.raise(QpEvent::LastReceive);
         }

@@ -1,10 +1,20 @@
 //! The engine's access to its slots, its pools and its arena, none of which can panic in a release
 //! build. Where one of these methods returns `None`, it has marked the connection lost.
 
-use super::{Engine, Slot};
+use super::{Engine, SendError, Slot};
+use crate::counters::count;
 use crate::invariant::Expected;
 use crate::rpc::{Channel, Span};
 use core::ops::DerefMut;
+
+/// A message that is to be sent.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    /// It is in the caller's memory, and has to be copied.
+    Bytes(&'a [u8]),
+    /// It is in a buffer of the outbound pool, from which its chunks can go as they are.
+    InPlace(Span),
+}
 
 impl<T: DerefMut<Target = [Slot]>> Engine<T> {
     /// For what a faulty host or channel can cause: loses the connection if `value` is `None`.
@@ -53,6 +63,32 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
             "borrowed spans are disjoint and within the arena"
         );
         self.or_lost(channel.borrow_spans(read, write))
+    }
+
+    /// Borrows a message that is to be sent, and a span to write.
+    pub(super) fn borrow_source<'a>(
+        &mut self,
+        channel: &'a mut impl Channel,
+        source: Source<'a>,
+        write: Span,
+    ) -> Option<(&'a [u8], &'a mut [u8])> {
+        match source {
+            Source::Bytes(bytes) => Some((bytes, self.bytes_mut(channel, write)?)),
+            Source::InPlace(span) => self.borrow(channel, span, write),
+        }
+    }
+
+    pub(super) fn source_bytes<'a>(
+        &mut self,
+        channel: &'a mut impl Channel,
+        source: Source<'a>,
+    ) -> Result<&'a [u8], SendError> {
+        let borrowed = self.borrow_source(channel, source, Span::default());
+        Ok(borrowed.ok_or(SendError::ConnectionLost)?.0)
+    }
+
+    pub(super) fn count_copy(&mut self, len: usize) {
+        count(&mut self.counters.bytes_copied, len);
     }
 
     pub(super) fn bytes<'a>(

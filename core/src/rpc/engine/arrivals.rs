@@ -246,6 +246,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
         let layout = self.parse_again(message)?;
         count(&mut self.counters.long_calls, layout.is_long_call().into());
         count(&mut self.counters.read_chunks, layout.has_items().into());
+        self.count_copy(layout.copied_len());
         let call = layout.reassemble(bytes).and_then(|()| buffer.part(0, layout.call_len));
         let call = self.expect(call, "a call fits the buffer that was allocated for it")?;
         let xid = layout.xid;

@@ -2,7 +2,8 @@
 //! caller and its channel have done.
 
 use super::arrivals::Stage;
-use super::calls::{PendingCall, ResultChunk};
+use super::calls::PendingCall;
+use super::chunks::ResultChunk;
 use super::credits::Credits;
 use super::{Engine, Ring, Slot};
 use crate::invariant::Bounded;
@@ -63,9 +64,12 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
         );
         debug_assert!(keys == 0 || !self.is_server(), "a server exposes no memory");
         for call in self.pending_calls() {
+            // The key for the caller's own memory may have been revoked.
+            let has_write_key = call.write_key.is_some()
+                == (call.result_chunk != ResultChunk::None)
+                || matches!(call.result_chunk, ResultChunk::Direct(..));
             debug_assert!(
-                call.read_key.is_some() == (call.read_chunk.len > 0)
-                    && call.write_key.is_some() == (call.result_chunk != ResultChunk::None),
+                (call.read_key.is_some() || call.read_chunk.len == 0) && has_write_key,
                 "a call has one key for each of its chunks"
             );
         }
@@ -144,12 +148,12 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
     }
 }
 
-/// Every allocated page of `pool` belongs to exactly one of `buffers`.
+/// Every allocated page of `pool` is lent to the caller, or belongs to exactly one of `buffers`.
 fn check_owners(pool: &Pool, buffers: impl Iterator<Item = Span>) {
     let mut pool = pool.clone();
     for buffer in buffers {
         let freed = pool.free(buffer);
         debug_assert!(freed.is_some(), "a chunk buffer is allocated, and shares no page");
     }
-    debug_assert!(pool.is_unused(), "every allocated chunk buffer has an owner");
+    debug_assert!(pool.has_only_loans(), "every allocated chunk buffer has an owner");
 }

@@ -7,15 +7,22 @@
 mod access;
 mod arrivals;
 mod calls;
+mod chunks;
 pub(crate) mod credits;
 mod invariants;
+mod lending;
 mod outgoing;
 mod reassembly;
+mod reduction;
 mod replies;
+mod results;
 mod types;
+mod wait;
 
-pub use types::{CallFailure, Counters, Event, SendError, Terms};
+pub use types::{CallFailure, Counters, Direct, Event, SendError, Terms};
+pub use wait::Wait;
 
+use super::binding::Item;
 use super::pool::Pool;
 use super::{Channel, Config, PrivateData, Role, Span, Work};
 use crate::bytes::ring_index;
@@ -88,12 +95,15 @@ const PROBE: u32 = 5 << 16;
 struct Loan {
     receive: Option<usize>,
     inbound: Span,
+    /// The message itself, which is in one of the two.
+    message: Span,
 }
 
 /// An [`Event`], before it borrows its message from the arena.
 enum Delivery {
     Call(Span),
-    Reply(u32, Span),
+    /// With the item that is missing from it, if that is in the caller's own memory.
+    Reply(u32, Span, Option<Item>),
     Failed(u32, CallFailure),
 }
 
@@ -135,6 +145,10 @@ pub struct Engine<T> {
     /// Whether a keepalive probe is in the send queue.
     probing: bool,
     lost: bool,
+    /// Why the latest message was refused as busy, until something has changed.
+    blocked: Unhashed<Option<Wait>>,
+    /// Whether the channel has said that its queue pair is connected.
+    connected: Unhashed<bool>,
     counters: Unhashed<Counters>,
 }
 
@@ -164,6 +178,8 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
             loan: Loan::default(),
             probing: false,
             lost: false,
+            blocked: Unhashed::default(),
+            connected: Unhashed::default(),
             counters: Unhashed::default(),
         };
         engine.negotiate(&[]);
@@ -194,6 +210,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
     /// Takes a completion: its ID, and the bytes received, or `None` if it failed. A failure loses
     /// the connection, and so does a completion that matches no request in flight.
     pub fn on_completion(&mut self, channel: &mut impl Channel, id: u32, length: Option<u32>) {
+        *self.blocked = None;
         let retired = length.and_then(|length| self.retire(id, length));
         if self.or_lost(retired).is_some() {
             self.advance(channel);
@@ -217,16 +234,23 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
     }
 
     /// Takes the next message or failure. A message stays valid until the engine is next called.
-    /// Until then its memory is neither posted nor exposed.
+    /// Until then its memory is neither posted nor exposed. [`Self::keep`] makes it last longer.
     pub fn poll<'a>(&mut self, channel: &'a mut impl Channel) -> Option<Event<'a>> {
         let delivery = self.step(channel, |engine, channel| {
             engine.deliver(channel).or_else(|| engine.fail_next_call(channel))
         })?;
+        *self.blocked = None;
+        if let Delivery::Call(span) | Delivery::Reply(_, span, _) = delivery {
+            self.loan.message = span;
+        }
         Some(match delivery {
             Delivery::Call(span) => Event::Call(self.bytes(channel, span)?),
-            Delivery::Reply(xid, span) => match self.bytes(channel, span) {
-                Some(reply) => Event::Reply(reply),
-                None => Event::Failed(xid, CallFailure::ConnectionLost),
+            Delivery::Reply(xid, span, placed) => match (self.bytes(channel, span), placed) {
+                (Some(reply), None) => Event::Reply(reply),
+                (Some(reduced), Some(Item { start, len })) => {
+                    Event::DirectReply { reduced, position: start, len }
+                }
+                (None, _) => Event::Failed(xid, CallFailure::ConnectionLost),
             },
             Delivery::Failed(xid, failure) => Event::Failed(xid, failure),
         })
@@ -236,7 +260,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
     /// not see. If it is not, the request fails and the connection is lost.
     #[doc(alias = "keepalive")]
     pub fn probe(&mut self, channel: &mut impl Channel) {
-        if !self.probing && self.can_post_send() {
+        if !self.probing && self.can_post_send() && self.is_connected(channel) {
             self.probing = true;
             self.post_send(channel, PROBE, Work::Write(Span::default(), Remote::default()));
         }
@@ -247,6 +271,12 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
     /// the other calls, which invalidates their keys.
     pub fn close(&mut self) {
         self.lost = true;
+    }
+
+    /// Gives the slots back, for the engine of a later connection. First [`Self::close`] it, and poll
+    /// it until that gives `None`, so that no key stays valid.
+    pub fn into_slots(self) -> T {
+        self.slots
     }
 
     /// Whether a request has failed, or [`Self::close`] was called.
@@ -267,6 +297,11 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
     /// The connection's totals.
     pub fn counters(&self) -> Counters {
         *self.counters
+    }
+
+    fn is_connected(&mut self, channel: &mut impl Channel) -> bool {
+        *self.connected = *self.connected || !channel.is_connecting();
+        *self.connected
     }
 
     fn is_server(&self) -> bool {

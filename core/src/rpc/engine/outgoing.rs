@@ -1,7 +1,7 @@
 //! Messages that are queued for sending. Each has a send buffer, and a reply may also have data to
 //! WRITE into the requester's chunks.
 
-use super::{Engine, SEND, SendError, Slot, WRITE};
+use super::{Engine, SEND, SendError, Slot, WRITE, Wait};
 use crate::Key;
 use crate::invariant::Bounded;
 use crate::rpc::header::{Body, Header, Segment};
@@ -12,7 +12,8 @@ use core::ops::DerefMut;
 pub(super) struct Outgoing {
     /// The bytes in the send buffer.
     pub len: u32,
-    /// In the outbound pool: the data for the segments that its header lists, in their order.
+    /// In the outbound pool: the data for the segments that its header lists, in their order. It may
+    /// be only a part of its buffer.
     pub write_data: Span,
     /// The peer's key that its SEND invalidates.
     pub invalidate: Option<Key>,
@@ -41,12 +42,12 @@ impl Outgoing {
 
 impl<T: DerefMut<Target = [Slot]>> Engine<T> {
     /// The buffer for the next message, cut to the inline threshold.
-    pub(super) fn next_send_buffer(&self) -> Result<Span, SendError> {
+    pub(super) fn next_send_buffer(&mut self) -> Result<Span, SendError> {
         if self.lost {
             return Err(SendError::ConnectionLost);
         }
         if self.outgoing.len >= self.config.slots() {
-            return Err(SendError::Busy);
+            return Err(self.busy(Wait::SendBuffer));
         }
         let buffer = self.config.send_buffer(self.outgoing.tail(&self.config));
         Ok(Span { len: self.terms.inline_send, ..buffer })
@@ -56,6 +57,7 @@ impl<T: DerefMut<Target = [Slot]>> Engine<T> {
     pub(super) fn send(&mut self, channel: &mut impl Channel, message: Outgoing) {
         let Some(slot) = self.slot(self.outgoing.tail(&self.config)) else { return };
         slot.outgoing = message;
+        *self.blocked = None;
         self.outgoing.push();
         self.post_outgoing(channel);
     }

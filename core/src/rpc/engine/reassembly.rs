@@ -97,6 +97,11 @@ impl<'a> CallLayout<'a> {
         placed.filter(|(_, segment)| segment.length > 0).nth(nth)
     }
 
+    /// The bytes that [`Self::reassemble`] copies.
+    pub fn copied_len(&self) -> usize {
+        if self.has_items() { self.reduced_len } else { 0 }
+    }
+
     /// Once the READs have completed, fills the gaps in `buffer` with the reduced call and with the
     /// XDR padding that a chunk may leave out (RFC 8166, 3.4.5.2).
     pub fn reassemble(&self, buffer: &mut [u8]) -> Option<()> {

@@ -1,5 +1,6 @@
 //! What an engine tells its caller.
 
+use crate::rpc::External;
 use crate::rpc::header::ErrorReply;
 
 /// A message or failure from [`super::Engine::poll`]. Messages are whole, as on TCP.
@@ -13,6 +14,27 @@ pub enum Event<'a> {
     Reply(&'a [u8]),
     /// Our call with this XID has ended without a reply.
     Failed(u32, CallFailure),
+    /// The reply to a call with [`Direct::result`], if the server has placed data there.
+    #[non_exhaustive]
+    DirectReply {
+        /// The reply without that data and its padding. The length word is there.
+        reduced: &'a [u8],
+        /// Where in `reduced` the data belongs.
+        position: usize,
+        /// The length of the data.
+        len: usize,
+    },
+}
+
+/// The caller's own memory for the bulk data of a call: see [`super::Engine::call_direct`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Direct {
+    /// The bytes of the DDP-eligible argument, and where in the call they belong, which is just after
+    /// their length word. The peer may READ them.
+    pub argument: Option<(usize, External)>,
+    /// Room for the DDP-eligible result. The peer may WRITE as much of it as the call asks for.
+    pub result: Option<External>,
 }
 
 /// Why a call ended without a reply. The server may or may not have run it.
@@ -73,6 +95,19 @@ pub enum SendError {
     /// The connection was lost.
     #[error("the connection was lost")]
     ConnectionLost,
+    /// The queue pair has yet to be connected.
+    #[error("the connection is not established yet")]
+    NotConnected,
+    /// The channel cannot expose a chunk, and no other call holds a key that it could wait for.
+    #[error("no memory key can be had for the call's chunks")]
+    NoKey,
+    /// The message is not in a buffer from [`super::Engine::allocate`].
+    #[error("the message is not in a buffer that this connection has lent")]
+    NotLent,
+    /// The binding or RPCSEC_GSS does not let that data travel in a chunk, or the rest of the message
+    /// would not fit inline. Send the call whole.
+    #[error("that data is not eligible for direct placement")]
+    NotEligible,
 }
 
 /// The credits, inline thresholds and features that are in force on a connection.
@@ -113,4 +148,6 @@ pub struct Counters {
     pub errors_sent: u64,
     /// Messages dropped: too short, obsolete, or a reply to no call.
     pub discarded: u64,
+    /// Bytes of messages that were copied from one buffer to another, inline ones too.
+    pub bytes_copied: u64,
 }

@@ -54,6 +54,14 @@ pub fn seal(crc: &dyn Crc32, envelope: &Envelope, datagram: &mut [u8]) -> Option
     prefix.seal(crc, envelope.ident.value(), datagram, None)
 }
 
+/// Turns a sealed packet's ICRC into the one that rxe has for FLUSH. Its table gives that opcode no
+/// payload offset, so after the headers it runs the CRC over the whole packet once more.
+pub(crate) fn reseal_as_rxe_flush(crc: &dyn Crc32, datagram: &mut [u8]) -> Option<()> {
+    let (body, trailer) = datagram.split_last_chunk_mut::<LEN>()?;
+    *trailer = crc.update(u32::from_le_bytes(*trailer), body).to_le_bytes();
+    Some(())
+}
+
 /// Checks the ICRCs of incoming packets.
 #[derive(Clone)]
 pub struct Checker {
@@ -85,14 +93,33 @@ impl Checker {
     }
 
     /// As [`Self::check`], with the prefix already known.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_after(&mut self, prefix: Prefix, ident: Ident, datagram: &[u8]) -> bool {
         let Some((body, trailer)) = datagram.split_last_chunk::<LEN>() else { return false };
         let computed = prefix.finish(self.crc, ident.value(), body, None);
         let Some(computed) = computed else { return false };
-        let difference = computed ^ u32::from_le_bytes(*trailer);
+        self.agrees(prefix, ident, computed ^ u32::from_le_bytes(*trailer), body.len())
+    }
+
+    /// As [`Self::check_after`], for the ICRC of [`reseal_as_rxe_flush`].
+    #[cold]
+    pub(crate) fn check_rxe_flush(
+        &mut self,
+        prefix: Prefix,
+        ident: Ident,
+        datagram: &[u8],
+    ) -> bool {
+        let Some((body, trailer)) = datagram.split_last_chunk::<LEN>() else { return false };
+        let Some(once) = prefix.finish(self.crc, ident.value(), body, None) else { return false };
+        let difference = self.crc.update(once, body) ^ u32::from_le_bytes(*trailer);
+        self.agrees(prefix, ident, difference, body.len().saturating_mul(2))
+    }
+
+    /// Whether two CRCs over `covered` bytes from the BTH on may be of the same packet.
+    #[inline]
+    fn agrees(&mut self, prefix: Prefix, ident: Ident, difference: u32, covered: usize) -> bool {
         let hidden = prefix.has_ident && matches!(ident, Ident::Hidden { .. });
-        difference == 0 || hidden && self.is_ident_difference(difference, body.len())
+        difference == 0 || hidden && self.is_ident_difference(difference, covered)
     }
 
     /// Runs the difference between two CRCs backwards to the identification field. If only that

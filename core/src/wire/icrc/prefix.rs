@@ -46,10 +46,12 @@ impl Prefix {
     #[inline]
     fn start(self, ident: u16, body: &[u8]) -> Option<u32> {
         const FACTOR: u32 = advance(IDENT_TO_BTH);
-        /// What each identification in a GSO send adds to the CRC.
-        static GSO_IDENTS: [u32; 64] = multiples(FACTOR, 8);
+        /// What an identification in a GSO send adds to the CRC, for its low and its high three bits.
+        static GSO_IDENTS: [[u32; 8]; 2] = [multiples(FACTOR, 8), multiples(FACTOR, 11)];
+        let [low, high] = &GSO_IDENTS;
         let ident = if self.has_ident { ident } else { 0 };
-        let known = GSO_IDENTS.get(usize::from(ident)).copied();
+        let known = high.get(usize::from(ident >> 3)).zip(low.get(usize::from(ident & 7)));
+        let known = known.map(|(high, low)| high ^ low);
         let ident = known.unwrap_or_else(|| multiply(ident.swap_bytes().into(), FACTOR));
         let masked = body.first_chunk::<12>()?[MASKED];
         Some(self.crc ^ ident ^ multiply(masked.into(), const { rewind(MASKED) }))

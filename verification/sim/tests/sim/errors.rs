@@ -163,7 +163,7 @@ fn a_packet_that_breaks_the_rules_is_an_invalid_request() {
         (&[(0x0A, 8, 9)], Violation::Length, Flushed),
         (&[(0x06, 1024, 1024)], Violation::Length, Flushed),
         (&[(0x0C, 0, 8); 5], Violation::Depth, Flushed),
-        (&[(0x1D, 24, 0)], Violation::Unsupported, Flushed),
+        (&[(0x1D, 0, 7)], Violation::Length, Flushed),
     ];
     for (packets, violation, receive) in cases {
         let (mut net, a, b) = pair(|_| {});

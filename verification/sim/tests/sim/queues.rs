@@ -236,3 +236,22 @@ fn a_lost_receive_completion_ends_the_sends_at_once() {
     }
     assert_eq!((net.waiting_for(a), net.device(a).deadline()), (None, None));
 }
+
+#[test]
+fn unfinished_work_is_counted_until_it_completes() {
+    let (mut net, a, b) = pair(|_| {});
+    let counts = |net: &mut nfsrdma_sim::Network| {
+        (net.info(a).unfinished_sends, net.info(b).unfinished_receives)
+    };
+    (0..3).for_each(|id| net.post_receive(b, id, &[b.sge(0, 3000)]));
+    (0..2).for_each(|id| net.post(a, id, Operation::Send, &[a.sge(0, 3000)]));
+    assert_eq!(counts(&mut net), (2, 3));
+    // The first receive is then partly filled.
+    drop_first(&mut net, 1, |header| header.psn.value() == 101);
+    while net.info(b).counters.packets_received == 0 {
+        assert!(net.step());
+    }
+    assert_eq!(counts(&mut net), (2, 3));
+    net.run();
+    assert_eq!(counts(&mut net), (0, 1));
+}

@@ -96,7 +96,8 @@ impl Summary {
 
     fn argument(&mut self, xdr: &mut Xdr<'_>) -> Option<()> {
         self.plan.argument.get_or_insert(xdr.position());
-        xdr.skip_to_opaque_end(0)
+        // The data of a direct argument is missing, with all that follows it.
+        if xdr.clone().skip(5).is_none() { xdr.skip(4) } else { xdr.skip_to_opaque_end(0) }
     }
 }
 

@@ -7,6 +7,7 @@ mod sharing;
 mod shortage;
 mod teardown;
 mod time_wait;
+mod unmanaged;
 
 use crate::support::*;
 use nfsrdma_core::cm::{ConnectionEvent, End as Ended, Offer, RejectReason, State, Target};

@@ -3,7 +3,9 @@
 
 mod dead;
 mod ecn;
+mod long;
 mod reads;
+mod selective;
 mod turns;
 mod window;
 

@@ -107,3 +107,23 @@ fn parts_grow_on_a_link_that_never_lets_the_read_run_dry() {
     let sizes = in_a_row(&parts(&net).iter().map(|kib| *kib as usize).collect::<Vec<_>>());
     assert_eq!(sizes, [(4, 28), (16, 23), (32, 1), (64, 56)]);
 }
+
+/// The window opens during the WRITEs, so a READ behind them is offered longer parts than it was
+/// posted with. The WQE for the other queue pair makes the path offer a turn again.
+#[test]
+fn a_read_whose_part_outgrows_its_own_window_does_not_stay_among_the_waiters() {
+    for moment in (1240..1260).map(Duration::from_micros) {
+        let (mut net, flows) = flows_with(2, |s| s.rd_atomic = 16, |config| config.offload = true);
+        net.faults.service_time = Duration::from_micros(1);
+        net.faults.delay = Duration::from_micros(20);
+        for _ in 0..2 {
+            write(&mut net, flows[0], 800 * KIB);
+            read(&mut net, flows[0], 512 * KIB);
+        }
+        net.run_for(moment);
+        write(&mut net, flows[1], KIB);
+        net.run();
+        let statuses = net.completions(flows[0].0).into_iter().map(|done| done.status);
+        assert_eq!(Vec::from_iter(statuses), [Status::Success; 4]);
+    }
+}

@@ -1,7 +1,7 @@
 //! The engine against channels that the tests script, and the check of who owns each buffer.
 
 use super::*;
-use nfsrdma_core::rpc::{Channel, ChannelError, Engine, SendError, Slot, Span, Work};
+use nfsrdma_core::rpc::{Channel, ChannelError, Engine, SendError, Slot, Span, Wait, Work};
 use nfsrdma_core::{Access, Key, Remote};
 use nfsrdma_sim::ownership::{CheckedChannel, DeviceSpans};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -111,16 +111,28 @@ fn a_completion_with_an_unknown_id_loses_the_connection() {
 }
 
 #[test]
-fn a_call_whose_chunk_cannot_be_exposed_loses_the_connection_and_leaves_no_key() {
+fn a_call_whose_chunk_cannot_be_exposed_is_refused_or_waits_for_a_key_and_leaves_none() {
     // A Long Call that also offers a Reply chunk, so it needs two keys.
     let call = nfs_call(1, 4, 1, &[&words(&[0, 0, 1, 18]), &[0; 2000]]);
     for key_limit in [0, 1] {
         let (mut engine, mut channel) = started(Role::Client);
         channel.key_limit = key_limit;
-        assert_eq!(engine.call(&mut channel, &call), Err(SendError::ConnectionLost));
-        assert!(engine.is_lost() && channel.keys.is_empty());
+        assert_eq!(engine.call(&mut channel, &call), Err(SendError::NoKey));
+        assert!(!engine.is_lost() && channel.keys.is_empty());
         assert_eq!(engine.poll(&mut channel), None);
     }
+
+    let (mut engine, mut channel) = started(Role::Client);
+    engine.call(&mut channel, &null(9)).unwrap();
+    channel.deliver(&mut engine, &Wire::of(&success(9, &[])));
+    assert!(engine.poll(&mut channel).is_some());
+    engine.call(&mut channel, &v3_read(2, 5000)).unwrap();
+    engine.call(&mut channel, &v3_read(3, 5000)).unwrap();
+    assert_eq!(engine.call(&mut channel, &v3_read(4, 5000)), Err(SendError::Busy));
+    assert_eq!(engine.waiting_for(), Some(Wait::Key));
+    channel.deliver(&mut engine, &Wire::of(&success(2, &[&words(&[5, 0])])));
+    assert!(engine.poll(&mut channel).is_some());
+    engine.call(&mut channel, &v3_read(4, 5000)).unwrap();
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod chunks;
 mod credits;
 mod ending;
 mod faults;
+mod lending;
 mod limits;
 mod nfs;
 mod nfs_operations;
@@ -20,6 +21,8 @@ enum Got {
     Call(Vec<u8>),
     Reply(Vec<u8>),
     Failed(u32, CallFailure),
+    /// The reduced reply, and the position and length of its data.
+    Direct(Vec<u8>, usize, usize),
 }
 
 fn config(role: Role, change: impl FnOnce(&mut Config)) -> Config {
@@ -39,6 +42,9 @@ fn run_until_idle<const N: usize>(net: &mut Network, mut ends: [&mut RpcEnd; N])
                     Event::Call(call) => Got::Call(call.to_vec()),
                     Event::Reply(reply) => Got::Reply(reply.to_vec()),
                     Event::Failed(xid, why) => Got::Failed(xid, why),
+                    Event::DirectReply { reduced, position, len, .. } => {
+                        Got::Direct(reduced.to_vec(), position, len)
+                    }
                     other => panic!("{other:?}"),
                 })
             }));
