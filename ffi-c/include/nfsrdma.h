@@ -3,16 +3,18 @@
 //
 // Memory.   The library never allocates. Ask a `_size` function, and lend a block of that size,
 //           aligned as malloc's are. Leave it alone, and in place, until its object is destroyed.
+//           For static memory, nfsrdma_sizes.h has the sizes as constants.
 // Pointers. Each is null, or valid for its type or stated length during the call. A buffer that the
-//           library writes overlaps no other argument. A device or an RPC engine is the pointer
-//           that its `_create` function gave.
+//           library writes overlaps no other argument. A device, an RPC engine or a file client
+//           is the pointer that its `_create` function gave.
 // Structs.  Zero each one that starts with `size`, and set that to its sizeof, for output too.
 //           Later versions only add fields at the end, for which 0 means "as before".
 // Results.  NFSRDMA_OK is 0, and errors are negative. Outputs are written only on NFSRDMA_OK,
 //           unless a function says otherwise.
 // Handles.  They are never 0. One whose object is gone gives NFSRDMA_ERR_STALE.
 // Threads.  There is no global state and no lock. One thread at a time may use a device, together
-//           with the RPC engines on it. Callbacks must not call back into the same objects.
+//           with the RPC engines and file clients on it. Callbacks must not call back into the same
+//           objects.
 // Numbers.  States, masks, opcodes, statuses, flags, MTUs and events are those of libibverbs.
 // Time.     Nanoseconds of any clock that never goes back.
 // Addresses are GIDs: an IPv6 address, or ::ffff:a.b.c.d for IPv4.
@@ -104,6 +106,9 @@
 
 #define NFSRDMA_ACCESS_MW_BIND 16
 
+// Only for the binding of a type 2 window.
+#define NFSRDMA_ACCESS_ZERO_BASED 32
+
 // Memory window types: `enum ibv_mw_type`.
 #define NFSRDMA_MW_TYPE_1 1
 
@@ -130,6 +135,8 @@
 
 #define NFSRDMA_WR_SEND_WITH_INV 9
 
+#define NFSRDMA_WR_ATOMIC_WRITE 15
+
 // Send flags: `enum ibv_send_flags`.
 #define NFSRDMA_SEND_FENCE 1
 
@@ -153,6 +160,8 @@
 #define NFSRDMA_WC_BIND_MW 5
 
 #define NFSRDMA_WC_LOCAL_INV 6
+
+#define NFSRDMA_WC_ATOMIC_WRITE 9
 
 #define NFSRDMA_WC_RECV 128
 
@@ -232,6 +241,10 @@
 // A connection is over. Release it.
 #define NFSRDMA_EVENT_CLOSED 259
 
+// The listener has accepted an unmanaged connection: take the queue pair to RTS, and call
+// `nfsrdma_establish`.
+#define NFSRDMA_EVENT_RESPONDED 260
+
 // Closed at this end.
 #define NFSRDMA_END_LOCAL 1
 
@@ -246,6 +259,75 @@
 
 // A stale connection: the peer has lost its state, and reused its QPN for a new connection.
 #define NFSRDMA_END_STALE 5
+
+// A lookup has been answered.
+#define NFSRDMA_END_ANSWERED 6
+
+// Gives the handle and attributes of the path `name`, which starts at `handle` and may be empty.
+#define NFSRDMA_FILES_LOOKUP 1
+
+// Puts some of a directory's entries into `buffer`, for `nfsrdma_files_next_entry`. Repeat it with the
+// completion's `cursor` until `at_end`. With 512 bytes there is room for any one entry.
+#define NFSRDMA_FILES_LIST 2
+
+// Makes an empty file of `name` and `mode` in a directory, and gives its handle and attributes. One that
+// exists is given unchanged, unless the flags have NFSRDMA_FILES_EXCLUSIVE.
+#define NFSRDMA_FILES_CREATE 3
+
+// Likewise makes a directory, which must not exist.
+#define NFSRDMA_FILES_MKDIR 4
+
+// Fills `buffer` from `offset` on. The completion's `len` is shorter only at the end of the file.
+#define NFSRDMA_FILES_READ 5
+
+// Writes all of `buffer` at `offset`, and completes once that is on stable storage.
+#define NFSRDMA_FILES_WRITE 6
+
+// Sends a COMMIT for the whole file now. Writes need none: the client sends theirs.
+#define NFSRDMA_FILES_COMMIT 7
+
+// Sets the length to `offset` with NFSRDMA_FILES_SET_SIZE, and `mode` with NFSRDMA_FILES_SET_MODE.
+#define NFSRDMA_FILES_SETATTR 8
+
+// Moves `name` in `handle` to `new_name` in `new_directory`, and replaces what was there.
+#define NFSRDMA_FILES_RENAME 9
+
+// Removes the file or empty directory `name` in `handle`.
+#define NFSRDMA_FILES_REMOVE 10
+
+// A flag for NFSRDMA_FILES_CREATE.
+#define NFSRDMA_FILES_EXCLUSIVE 1
+
+// A flag for NFSRDMA_FILES_SETATTR.
+#define NFSRDMA_FILES_SET_SIZE 2
+
+// A flag for NFSRDMA_FILES_SETATTR.
+#define NFSRDMA_FILES_SET_MODE 4
+
+// The server has answered with an error, which is in `status`.
+#define NFSRDMA_FILES_STATUS 1
+
+// The request has made no progress for `patience_ms`.
+#define NFSRDMA_FILES_TIMED_OUT 2
+
+// `nfsrdma_files_cancel` has ended it.
+#define NFSRDMA_FILES_CANCELLED 3
+
+// The session ended before the reply to an exclusive create, a new directory, a rename or a remove. The
+// client does not repeat those: look the name up to learn what happened.
+#define NFSRDMA_FILES_MAY_HAVE_RUN 4
+
+// The call was refused, or its reply is malformed.
+#define NFSRDMA_FILES_FAILED 5
+
+// A regular file.
+#define NFSRDMA_KIND_FILE 1
+
+// A directory.
+#define NFSRDMA_KIND_DIRECTORY 2
+
+// A symbolic link, which the client does not follow.
+#define NFSRDMA_KIND_LINK 5
 
 // A further access flag for a region: a local invalidate, or a SEND with invalidate from the peer,
 // may invalidate its key.
@@ -333,6 +415,24 @@
 // One of our calls has ended without a reply.
 #define NFSRDMA_RPC_EVENT_FAILED 3
 
+// The opcode of a FLUSH. It is libibverbs' number, as are the five that follow.
+#define NFSRDMA_WR_FLUSH 14
+
+// The opcode of a FLUSH's completion.
+#define NFSRDMA_WC_FLUSH 8
+
+// The access flag that allows a FLUSH to global visibility.
+#define NFSRDMA_ACCESS_FLUSH_GLOBAL 256
+
+// A FLUSH asks that earlier WRITEs be visible to all.
+#define NFSRDMA_FLUSH_GLOBAL 1
+
+// A FLUSH asks that earlier WRITEs be persistent.
+#define NFSRDMA_FLUSH_PERSISTENT 2
+
+// A FLUSH is for the whole region, in place of a range.
+#define NFSRDMA_FLUSH_WHOLE_REGION 16
+
 // What every function that can fail returns. Errors are negative, and later versions may add some.
 // A name that libnfsrdma_host has too has the same number there.
 enum nfsrdma_result
@@ -389,6 +489,14 @@ typedef int32_t nfsrdma_result;
 // 4. If step 3 did anything, go back to step 2. Otherwise sleep until a packet arrives or
 //    `nfsrdma_deadline` comes.
 typedef struct nfsrdma_device nfsrdma_device;
+
+// An NFSv4.1 client for moving files, with a connection of its own on a device. It reconnects and
+// retransmits by itself, and survives a restart of the server.
+//
+// In step 3 of driving the device, call `nfsrdma_files_drive`, take `nfsrdma_files_poll` until it gives
+// NFSRDMA_AGAIN, and submit more. If you have submitted any, drive it again. Ignore the device's events
+// for its connection.
+typedef struct nfsrdma_files nfsrdma_files;
 
 // One end of an RPC-over-RDMA connection. It sends and delivers whole RPC messages, as on TCP but
 // without the record mark.
@@ -519,6 +627,18 @@ typedef struct nfsrdma_connection_info {
   uint32_t obstacle;
   // Always 0.
   uint32_t reserved2;
+  // The peer's queue pair.
+  uint32_t peer_qpn;
+  // The first PSN that the peer expects, and so our `sq_psn`.
+  uint32_t peer_psn;
+  // After a lookup: the Q_Key of the peer's queue pair.
+  uint32_t peer_qkey;
+  // How often the peer asks us to retry after its RNR NAKs.
+  uint32_t peer_rnr_retry;
+  // The ACK timeout's code, for our queue pair.
+  uint32_t timeout;
+  // Its retry count.
+  uint32_t retry_cnt;
 } nfsrdma_connection_info;
 
 // A device's settings and limits. A limit of 0 allows none.
@@ -599,6 +719,144 @@ typedef struct nfsrdma_counters {
   // For a queue pair: RNR NAKs sent.
   uint64_t rnr_naks_sent;
 } nfsrdma_counters;
+
+// How many of each object a device has.
+typedef struct nfsrdma_usage {
+  // Its sizeof.
+  uint32_t size;
+  // Protection domains.
+  uint32_t pds;
+  // Memory regions and windows.
+  uint32_t keys;
+  // Completion queues.
+  uint32_t cqs;
+  // Shared receive queues.
+  uint32_t srqs;
+  // Queue pairs.
+  uint32_t qps;
+  // Listeners.
+  uint32_t listeners;
+  // Connections.
+  uint32_t connections;
+} nfsrdma_usage;
+
+// A file client's settings and limits. Its device needs room for a protection domain, a completion
+// queue, a queue pair, a connection and `max_calls + 1` keys.
+typedef struct nfsrdma_files_config {
+  // Its sizeof.
+  uint32_t size;
+  // The most pending requests, 1 to 1024.
+  uint32_t max_requests;
+  // The most calls in flight, 1 to 1024.
+  uint32_t max_calls;
+  // The most bytes in one READ or WRITE call, or 0 for 1 MiB. A longer request takes several.
+  uint32_t max_transfer;
+  // A number that is new at each start, such as a random one.
+  uint64_t boot;
+  // The name by which the server knows this client. Two that run at once must differ in it.
+  uint8_t owner[32];
+  // Its length, from 1 to 32.
+  uint32_t owner_len;
+  // The user that the server takes us for. Most exports turn 0 into nobody.
+  uint32_t uid;
+  // Likewise the group.
+  uint32_t gid;
+  // How many further groups there are.
+  uint32_t group_count;
+  // Those groups.
+  uint32_t groups[16];
+  // For how many milliseconds a request may make no progress before it fails, or 0 for 180 s.
+  uint32_t patience_ms;
+  // After how many milliseconds with no reply a call is sent again on a new connection, or 0 for 60 s.
+  uint32_t call_timeout_ms;
+} nfsrdma_files_config;
+
+// A server's file handle. One that is all zeros is the root of its exports. It never grows.
+typedef struct nfsrdma_file_handle {
+  // How many of the bytes count.
+  uint32_t len;
+  // The bytes.
+  uint8_t bytes[128];
+} nfsrdma_file_handle;
+
+// One thing for a file client to do. Requests that are pending together run in any order.
+typedef struct nfsrdma_files_request {
+  // Its sizeof.
+  uint32_t size;
+  // NFSRDMA_FILES_LOOKUP or one of the operations after it.
+  uint32_t operation;
+  // Any number, which its completion will have.
+  uint64_t id;
+  // A place in a file, or a length.
+  uint64_t offset;
+  // Where a listing goes on. Zeros are its start.
+  uint64_t cursor[2];
+  // The operation's flags.
+  uint32_t flags;
+  // Permission bits.
+  uint32_t mode;
+  // The file or directory, which is copied, or null for the root.
+  const struct nfsrdma_file_handle *handle;
+  // A name of up to 255 bytes or a path of up to 510, which is copied.
+  const char *name;
+  // As `handle`.
+  const struct nfsrdma_file_handle *new_directory;
+  // As `name`.
+  const char *new_name;
+  // Any memory. It is the client's, and the server can reach it, until the request completes.
+  void *buffer;
+  // Its length, below 4 GiB.
+  size_t len;
+} nfsrdma_files_request;
+
+// A file's attributes. It never grows.
+typedef struct nfsrdma_file_attributes {
+  // An NFSRDMA_KIND_*, or 0 for another.
+  uint32_t kind;
+  // Its permission bits.
+  uint32_t mode;
+  // Its length in bytes.
+  uint64_t length;
+  // When it was last written, in seconds since 1970.
+  int64_t modified;
+} nfsrdma_file_attributes;
+
+// The end of a request.
+typedef struct nfsrdma_files_completion {
+  // Its sizeof.
+  uint32_t size;
+  // 0, or NFSRDMA_FILES_STATUS or one of the failures after it. `nfsrdma_files_last_error` has a text.
+  uint32_t failure;
+  // The request's.
+  uint64_t id;
+  // Where a listing goes on.
+  uint64_t cursor[2];
+  // Those of the file that was found or made.
+  struct nfsrdma_file_attributes attributes;
+  // For NFSRDMA_FILES_STATUS: the `nfsstat4`, such as 2 for no such file.
+  uint32_t status;
+  // The bytes that were read, written or listed.
+  uint32_t len;
+  // Not 0 if the end of the file or directory was reached.
+  uint32_t at_end;
+  // The file that was found or made.
+  struct nfsrdma_file_handle handle;
+} nfsrdma_files_completion;
+
+// One entry of a directory.
+typedef struct nfsrdma_files_entry {
+  // Its sizeof.
+  uint32_t size;
+  // Always 0.
+  uint32_t reserved;
+  // Its attributes.
+  struct nfsrdma_file_attributes attributes;
+  // Its name, within the listing and with no NUL after it. It is never empty, `.` or `..`, and has no
+  // `/` or NUL.
+  const char *name;
+  // The name's length.
+  size_t name_len;
+} nfsrdma_files_entry;
 
 // A protection domain.
 typedef uint64_t nfsrdma_pd;
@@ -866,9 +1124,70 @@ typedef struct nfsrdma_channel {
                     uint32_t access,
                     uint64_t *addr,
                     uint32_t *rkey);
-  // Invalidates a key from `expose`. It may be null.
+  // Invalidates a key from `expose` or `expose_external`. It may be null.
   void (*conceal)(void *context, uint32_t rkey);
+  // For `nfsrdma_rpc_call_direct`: as `expose`, for memory outside the arena. The key must reach
+  // no other memory, and `conceal` must really end it. It may be null.
+  int32_t (*expose_external)(void *context,
+                             void *start,
+                             uint32_t length,
+                             uint32_t access,
+                             uint64_t *addr,
+                             uint32_t *rkey);
 } nfsrdma_channel;
+
+// An engine's totals. Chunks count in either role.
+typedef struct nfsrdma_rpc_counters {
+  // Its sizeof.
+  uint32_t size;
+  // Always 0.
+  uint32_t reserved;
+  // Calls sent. On a server these are callbacks.
+  uint64_t calls_sent;
+  // Calls delivered. On a client these are callbacks.
+  uint64_t calls_received;
+  // Calls that had an argument in a Read chunk.
+  uint64_t read_chunks;
+  // Calls that travelled whole in a Read chunk.
+  uint64_t long_calls;
+  // Replies that had a result in a Write chunk.
+  uint64_t write_chunks;
+  // Replies that travelled in a Reply chunk.
+  uint64_t long_replies;
+  // Replies sent by SEND with invalidate.
+  uint64_t invalidations;
+  // RDMA_ERROR messages sent.
+  uint64_t errors_sent;
+  // Messages dropped: too short, obsolete, or a reply to no call.
+  uint64_t discarded;
+  // Bytes of messages that the engine has copied, inline ones too.
+  uint64_t bytes_copied;
+} nfsrdma_rpc_counters;
+
+// A part of a message. It is laid out as `struct iovec`, and no field will be added to it.
+typedef struct nfsrdma_part {
+  // Its bytes, which may be null if there are none.
+  const void *bytes;
+  // Their number.
+  size_t len;
+} nfsrdma_part;
+
+// Memory of the caller's own, outside the arena, for the bulk data of one call. Either part may be
+// null.
+typedef struct nfsrdma_rpc_direct {
+  // Its sizeof.
+  uint32_t size;
+  // Where in the message `argument` belongs, which is just after its length word.
+  uint32_t argument_position;
+  // The bytes of the DDP-eligible argument, such as a WRITE's data, without padding.
+  const void *argument;
+  // The length of `argument`.
+  size_t argument_length;
+  // Room for the DDP-eligible result, such as a READ's data.
+  void *result;
+  // The size of `result`.
+  size_t result_size;
+} nfsrdma_rpc_direct;
 
 // A message or failure.
 typedef struct nfsrdma_rpc_event {
@@ -881,10 +1200,16 @@ typedef struct nfsrdma_rpc_event {
   // 0, or for a failure NFSRDMA_ERR_TOO_LARGE (the peer's ERR_CHUNK), NFSRDMA_ERR_UNSUPPORTED
   // (its ERR_VERS), NFSRDMA_ERR_MALFORMED or NFSRDMA_ERR_LOST.
   int32_t result;
-  // The whole RPC message, in the arena. It is valid until the engine is next called.
+  // The whole RPC message, in the arena. It is valid until the engine is next called, but see
+  // `nfsrdma_rpc_keep`.
   const uint8_t *message;
   // Its length.
   size_t length;
+  // For a reply whose bulk data is in `nfsrdma_rpc_direct.result`: where in `message` that belongs.
+  // The message then has the data's length word, and neither its bytes nor its padding.
+  uint32_t placed_position;
+  // The length of that data.
+  uint32_t placed_length;
 } nfsrdma_rpc_event;
 
 // The credits, inline thresholds and features that are in force.
@@ -902,6 +1227,21 @@ typedef struct nfsrdma_rpc_info {
   // Not 0 if every message that was accepted has been acknowledged.
   uint32_t flushed;
 } nfsrdma_rpc_info;
+
+// A queue pair that the connection manager only names to the peer. You take it to RTS, with the values
+// from `nfsrdma_connection_query`, and to the error state when the connection closes.
+typedef struct nfsrdma_unmanaged_qp {
+  // Its sizeof.
+  uint32_t size;
+  // NFSRDMA_QPT_RC or NFSRDMA_QPT_UC.
+  uint32_t qp_type;
+  // Its number.
+  uint32_t qp_num;
+  // The first PSN that it expects to receive.
+  uint32_t rq_psn;
+  // Not 0 if it uses a shared receive queue.
+  uint32_t has_srq;
+} nfsrdma_unmanaged_qp;
 
 // A scatter/gather element (SGE), laid out as `struct ibv_sge`. It never grows.
 typedef struct nfsrdma_sge {
@@ -921,13 +1261,13 @@ typedef struct nfsrdma_send_wr {
   uint32_t opcode;
   // Comes back in the completion.
   uint64_t wr_id;
-  // For WRITE, READ and atomics: the peer's memory. For a bind: where the window starts.
+  // For WRITE, READ, atomics and FLUSH: the peer's memory. For a bind: where the window starts.
   uint64_t remote_addr;
-  // For atomics: the value to compare with, or to add.
+  // For atomics: the value to compare with, or to add. For FLUSH: a set of NFSRDMA_FLUSH_*.
   uint64_t compare_add;
-  // For compare-swap: the value to store.
+  // For compare-swap and ATOMIC WRITE: the value to store.
   uint64_t swap;
-  // For a bind: the window's length.
+  // For a bind: the window's length. For FLUSH: the range's.
   uint64_t bind_length;
   // The peer's key, the key to invalidate, or for a bind the window's new key.
   uint32_t rkey;
@@ -1010,6 +1350,11 @@ nfsrdma_result nfsrdma_reject(struct nfsrdma_device *device,
                               const void *private_data,
                               size_t len);
 
+// Rejects a request as if nothing listened on its port. It is for a host whose listeners are bound
+// to addresses, when the request is for another.
+nfsrdma_result nfsrdma_reject_as_no_listener(struct nfsrdma_device *device,
+                                             nfsrdma_connection connection);
+
 // Forgets a request that there is no room for just now, and frees `connection`. No REJ is sent, so
 // the peer retransmits its REQ, which is reported as a new request. Call it at once: a request that
 // has waited is answered with an MRA, after which Linux takes 69 s to retransmit.
@@ -1017,6 +1362,9 @@ nfsrdma_result nfsrdma_defer(struct nfsrdma_device *device, nfsrdma_connection c
 
 // Ends a connection in any state, and flushes its queue pair. NFSRDMA_EVENT_CLOSED follows.
 nfsrdma_result nfsrdma_disconnect(struct nfsrdma_device *device, nfsrdma_connection connection);
+
+// Closes a connection that waits for its DREP, because the host knows that the peer is gone.
+nfsrdma_result nfsrdma_skip_drep(struct nfsrdma_device *device, nfsrdma_connection connection);
 
 // Frees a CM ID, and disconnects it if need be. No more events come for it.
 nfsrdma_result nfsrdma_release(struct nfsrdma_device *device, nfsrdma_connection connection);
@@ -1036,7 +1384,8 @@ nfsrdma_result nfsrdma_device_create(const struct nfsrdma_device_config *config,
                                      struct nfsrdma_device **device);
 
 // Destroys a device and everything on it, and sends no DREQ to its peers. Its block, its queues'
-// blocks and its registered memory are the caller's again. Destroy its RPC engines first.
+// blocks and its registered memory are the caller's again. It gives NFSRDMA_ERR_IN_USE
+// while an RPC engine or a file client is on it.
 nfsrdma_result nfsrdma_device_destroy(struct nfsrdma_device *device);
 
 // Takes the next event, or gives NFSRDMA_AGAIN.
@@ -1066,6 +1415,63 @@ nfsrdma_result nfsrdma_count_drops(struct nfsrdma_device *device,
                                    char *name,
                                    size_t size,
                                    uint64_t *count);
+
+// Counts a device's objects, to be compared with its limits.
+nfsrdma_result nfsrdma_device_usage(struct nfsrdma_device *device, struct nfsrdma_usage *usage);
+
+// The size of the block for a file client.
+nfsrdma_result nfsrdma_files_size(const struct nfsrdma_files_config *config, size_t *size);
+
+// Makes a client of the server at `target`, whose port is usually 20049. Give that a `retry_cnt` of 6.
+// It connects when it has a request. `nfsrdma_last_error` has the cause of a failure here.
+nfsrdma_result nfsrdma_files_create(struct nfsrdma_device *device,
+                                    const struct nfsrdma_target *target,
+                                    const struct nfsrdma_files_config *config,
+                                    void *block,
+                                    size_t size,
+                                    struct nfsrdma_files **files);
+
+// Takes the replies that have come, runs the timers, and posts what is to be sent. `deadline` is when
+// it must next be called if no packet comes before, or UINT64_MAX.
+nfsrdma_result nfsrdma_files_drive(struct nfsrdma_files *files,
+                                   uint64_t now,
+                                   uint64_t *deadline);
+
+// Ends every pending request with NFSRDMA_FILES_CANCELLED or NFSRDMA_FILES_MAY_HAVE_RUN. The server can
+// no longer reach their buffers.
+nfsrdma_result nfsrdma_files_cancel(struct nfsrdma_files *files,
+                                    uint64_t now);
+
+// Refuses further requests, and once the pending ones have completed, ends the session, which the
+// server would otherwise keep for a lease or longer. Go on driving while this gives NFSRDMA_AGAIN.
+nfsrdma_result nfsrdma_files_close(struct nfsrdma_files *files);
+
+// Disconnects and destroys a client, and drops its requests. Its block and their buffers are the
+// caller's again.
+nfsrdma_result nfsrdma_files_destroy(struct nfsrdma_files *files);
+
+// Writes what the pending requests are waiting for, and why the connection was lost if it was, as
+// `snprintf` would. It gives NFSRDMA_EMPTY if none is pending.
+nfsrdma_result nfsrdma_files_explain(struct nfsrdma_files *files, char *text, size_t size);
+
+// Likewise writes why the latest request was refused, or why the latest that failed did so.
+nfsrdma_result nfsrdma_files_last_error(struct nfsrdma_files *files, char *text, size_t size);
+
+// Takes a request, for which exactly one completion follows. It gives NFSRDMA_AGAIN while `max_requests`
+// are pending, or if this one has a name and so has a pending one.
+nfsrdma_result nfsrdma_files_submit(struct nfsrdma_files *files,
+                                    const struct nfsrdma_files_request *request);
+
+// Takes the next completion, or gives NFSRDMA_AGAIN.
+nfsrdma_result nfsrdma_files_poll(struct nfsrdma_files *files,
+                                  struct nfsrdma_files_completion *completion);
+
+// Gives the entry at `*position` of the `len` bytes that a listing has put in its buffer, and moves
+// `*position` on, which starts at 0. After the last it gives NFSRDMA_EMPTY.
+nfsrdma_result nfsrdma_files_next_entry(const void *listing,
+                                        size_t len,
+                                        size_t *position,
+                                        struct nfsrdma_files_entry *entry);
 
 // Makes a protection domain.
 nfsrdma_result nfsrdma_pd_create(struct nfsrdma_device *device, nfsrdma_pd *pd);
@@ -1124,6 +1530,16 @@ nfsrdma_result nfsrdma_receive(struct nfsrdma_device *device,
                                const struct nfsrdma_envelope *envelope,
                                const void *payload,
                                size_t len);
+
+// As `nfsrdma_receive`, for a packet that was sent to a multicast group, and for one UD queue pair that
+// is attached to the group. The host joins the IP group, and calls this for each member. To send to a
+// group, make it a UD send's remote address, with the queue pair number 0xFFFFFF.
+nfsrdma_result nfsrdma_receive_multicast(struct nfsrdma_device *device,
+                                         uint64_t now,
+                                         const struct nfsrdma_envelope *envelope,
+                                         const void *payload,
+                                         size_t len,
+                                         nfsrdma_qp member);
 
 // As `nfsrdma_receive` for each packet of a batch, but with less work for each packet in the middle
 // of a long message. `payloads` holds `total` bytes: UDP payloads of `len` bytes each, back to
@@ -1253,6 +1669,15 @@ nfsrdma_result nfsrdma_srq_create(struct nfsrdma_device *device,
                                   size_t size,
                                   nfsrdma_srq *srq);
 
+// Moves a shared receive queue to another block, and frees the old one. `max_wr` must hold its receives
+// and its limit, and `max_sge` cannot shrink. NFSRDMA_ERR_IN_USE means that a message is arriving.
+nfsrdma_result nfsrdma_srq_resize(struct nfsrdma_device *device,
+                                  nfsrdma_srq srq,
+                                  uint32_t max_wr,
+                                  uint32_t max_sge,
+                                  void *block,
+                                  size_t size);
+
 // Destroys a shared receive queue that no queue pair uses.
 nfsrdma_result nfsrdma_srq_destroy(struct nfsrdma_device *device, nfsrdma_srq srq);
 
@@ -1298,7 +1723,8 @@ nfsrdma_result nfsrdma_rpc_size(const struct nfsrdma_rpc_config *config,
 
 // Makes an engine on a queue pair of our device, and registers its arena in `pd`. That takes one
 // key, and on a client two more for each credit. NFSRDMA_ERR_LOST means that the queue pair
-// refused a receive: it is in RESET, or its queue is too short.
+// refused a receive: it is in RESET, or its queue is too short. `nfsrdma_last_error` has the
+// cause of a failure here, and in the engine's later calls.
 nfsrdma_result nfsrdma_rpc_create(const struct nfsrdma_rpc_config *config,
                                   const struct nfsrdma_rpc_memory *memory,
                                   struct nfsrdma_device *device,
@@ -1315,6 +1741,72 @@ nfsrdma_result nfsrdma_rpc_create_on(const struct nfsrdma_rpc_config *config,
 // Destroys an engine, and drops its calls. Our device never touches the arena again; a queue pair
 // of the caller's own must be stopped before the arena is freed.
 nfsrdma_result nfsrdma_rpc_destroy(struct nfsrdma_rpc *rpc);
+
+// Gives an engine's totals.
+nfsrdma_result nfsrdma_rpc_count(struct nfsrdma_rpc *rpc, struct nfsrdma_rpc_counters *counters);
+
+// Writes why the latest failed call on an engine failed, as `nfsrdma_last_error` does for a device.
+nfsrdma_result nfsrdma_rpc_last_error(struct nfsrdma_rpc *rpc, char *text, size_t size);
+
+// Writes what an engine is waiting for, such as "waiting for a credit (calls without a reply: 32)",
+// or that its connection was lost. Gives NFSRDMA_EMPTY if it is idle.
+nfsrdma_result nfsrdma_rpc_explain(struct nfsrdma_rpc *rpc, char *text, size_t size);
+
+// As `nfsrdma_rpc_call`, for a message in several parts. They are copied once, to chunk memory, so
+// that must have room for all of even a short message.
+nfsrdma_result nfsrdma_rpc_callv(struct nfsrdma_rpc *rpc,
+                                 const struct nfsrdma_part *parts,
+                                 size_t count);
+
+// As `nfsrdma_rpc_reply`, in the way of `nfsrdma_rpc_callv`.
+nfsrdma_result nfsrdma_rpc_replyv(struct nfsrdma_rpc *rpc,
+                                  const struct nfsrdma_part *parts,
+                                  size_t count);
+
+// Lends `len` bytes of the arena, in which any thread can build a message for
+// `nfsrdma_rpc_call_in_place` or `nfsrdma_rpc_reply_in_place`. They may hold an earlier message. It
+// gives NFSRDMA_AGAIN while the chunk memory has no room.
+nfsrdma_result nfsrdma_rpc_buffer(struct nfsrdma_rpc *rpc, size_t len, void **buffer);
+
+// As `nfsrdma_rpc_call`, for a message that lies anywhere in a buffer from `nfsrdma_rpc_buffer`. Its
+// chunk is not copied. Success gives the whole buffer back, and any other result leaves it lent.
+nfsrdma_result nfsrdma_rpc_call_in_place(struct nfsrdma_rpc *rpc,
+                                         const void *message,
+                                         size_t len);
+
+// As `nfsrdma_rpc_reply`, in the way of `nfsrdma_rpc_call_in_place`.
+nfsrdma_result nfsrdma_rpc_reply_in_place(struct nfsrdma_rpc *rpc, const void *message, size_t len);
+
+// Makes the message that `nfsrdma_rpc_poll` has just given stay valid, on any thread, until
+// `nfsrdma_rpc_release`. Messages that need its chunk memory wait meanwhile. It gives NFSRDMA_EMPTY
+// for a message that came inline, which needs no release: such a call stays valid until it is
+// answered, and such a reply has to be copied.
+nfsrdma_result nfsrdma_rpc_keep(struct nfsrdma_rpc *rpc);
+
+// Gives back a kept message, or a buffer that is not to be sent. Then poll, and retry the sends that
+// gave NFSRDMA_AGAIN.
+nfsrdma_result nfsrdma_rpc_release(struct nfsrdma_rpc *rpc,
+                                   const void *held);
+
+// As `nfsrdma_rpc_call`, with bulk data in the caller's own memory, which is never copied. With
+// `direct->argument`, `message` lacks that argument's bytes and padding, and the binding sees it only
+// up to that length word. The reply's `placed_position` says whether data is in `direct->result`.
+// NFSRDMA_ERR_INVALID may mean that the binding or RPCSEC_GSS keeps the data out of chunks: send the
+// call whole then.
+//
+// The peer can read the argument, and write as much of the result as the call asks for, each through
+// a key of its own. After success the memory must stay valid and be left alone until
+// `nfsrdma_rpc_poll` gives the call's event, or until `nfsrdma_rpc_revoke` or `nfsrdma_rpc_destroy`.
+nfsrdma_result nfsrdma_rpc_call_direct(struct nfsrdma_rpc *rpc,
+                                       const void *message,
+                                       size_t len,
+                                       const struct nfsrdma_rpc_direct *direct);
+
+// Ends the peer's access to the memory that `nfsrdma_rpc_call_direct` gave with this XID, at once. The
+// call keeps its credit, and its event still follows. If the peer then uses that memory, the
+// connection is lost.
+nfsrdma_result nfsrdma_rpc_revoke(struct nfsrdma_rpc *rpc,
+                                  uint32_t xid);
 
 // Writes the 8 bytes to send as the connection's private data.
 nfsrdma_result nfsrdma_rpc_private_data(struct nfsrdma_rpc *rpc, uint8_t *private_data);
@@ -1334,7 +1826,13 @@ nfsrdma_result nfsrdma_rpc_poll(struct nfsrdma_rpc *rpc, struct nfsrdma_rpc_even
 
 // Sends a whole RPC call, or from a server a callback. It is copied, and must not lie in the
 // arena. Exactly one reply or failure follows.
-nfsrdma_result nfsrdma_rpc_call(struct nfsrdma_rpc *rpc, const void *message, size_t len);
+//
+// Before the connection is established it gives NFSRDMA_ERR_WRONG_STATE. The engine cannot tell that
+// of a queue pair of the caller's own. NFSRDMA_ERR_FULL means that no key can be had for its chunks.
+// Neither harms the connection.
+nfsrdma_result nfsrdma_rpc_call(struct nfsrdma_rpc *rpc,
+                                const void *message,
+                                size_t len);
 
 // Sends a whole RPC reply to the call that has its XID. It is copied, and must not lie in the
 // arena. With NFSRDMA_ERR_TOO_LARGE the requester has been sent ERR_CHUNK instead.
@@ -1348,6 +1846,46 @@ nfsrdma_result nfsrdma_rpc_probe(struct nfsrdma_rpc *rpc);
 
 // Gives the credits, inline thresholds and features that are in force.
 nfsrdma_result nfsrdma_rpc_query(struct nfsrdma_rpc *rpc, struct nfsrdma_rpc_info *info);
+
+// As `nfsrdma_connect`, for a queue pair that you manage. NFSRDMA_EVENT_RESPONDED or CLOSED follows.
+nfsrdma_result nfsrdma_connect_unmanaged(struct nfsrdma_device *device,
+                                         const struct nfsrdma_unmanaged_qp *qp,
+                                         const struct nfsrdma_target *target,
+                                         const struct nfsrdma_offer *offer,
+                                         nfsrdma_connection *connection);
+
+// As `nfsrdma_accept`, for a queue pair that you manage, and have taken to RTS.
+nfsrdma_result nfsrdma_accept_unmanaged(struct nfsrdma_device *device,
+                                        nfsrdma_connection connection,
+                                        const struct nfsrdma_unmanaged_qp *qp,
+                                        const struct nfsrdma_offer *offer);
+
+// Sends the RTU, once NFSRDMA_EVENT_RESPONDED has come and the queue pair is in RTS. On the passive side it
+// says that a packet has reached the queue pair, which counts as the RTU.
+nfsrdma_result nfsrdma_establish(struct nfsrdma_device *device,
+                                 nfsrdma_connection connection);
+
+// As `nfsrdma_listen`, for lookups, whose ports are those of RDMA_PS_UDP. Answer each request with
+// `nfsrdma_answer_lookup` or `nfsrdma_reject`, and then release it.
+nfsrdma_result nfsrdma_listen_for_lookups(struct nfsrdma_device *device,
+                                          uint32_t port,
+                                          uint32_t backlog,
+                                          nfsrdma_listener *listener);
+
+// Asks which UD queue pair serves a port (SIDR), with up to 180 bytes of private data. NFSRDMA_EVENT_CLOSED
+// follows. After NFSRDMA_END_ANSWERED, `nfsrdma_connection_query` has the answer.
+nfsrdma_result nfsrdma_look_up(struct nfsrdma_device *device,
+                               const struct nfsrdma_target *target,
+                               const struct nfsrdma_offer *offer,
+                               nfsrdma_connection *connection);
+
+// Answers a lookup with a UD queue pair's number and Q_Key, and up to 136 bytes of private data.
+nfsrdma_result nfsrdma_answer_lookup(struct nfsrdma_device *device,
+                                     nfsrdma_connection connection,
+                                     uint32_t qp_num,
+                                     uint32_t qkey,
+                                     const void *private_data,
+                                     size_t len);
 
 // Posts a send request. On a failed queue pair it is accepted, and flushed at once.
 nfsrdma_result nfsrdma_post_send(struct nfsrdma_device *device,

@@ -84,10 +84,23 @@ const MAX_STRUCT: usize = 4096;
 ///
 /// `pointer` is null, or the `size` field that it points to is readable.
 pub(crate) unsafe fn declared_size<T: Prefixed>(pointer: *const T) -> Outcome<usize> {
-    // SAFETY: `checked` has refused a null or misaligned pointer, `Prefixed` puts a `u32` first,
-    // and this function requires that field to be readable.
-    let size = unsafe { checked(pointer)?.cast::<u32>().read() } as usize;
-    let possible = (T::FIRST..=MAX_STRUCT).contains(&size) && size.is_multiple_of(4);
+    // SAFETY: `Prefixed` puts a `u32` first, and this function requires that field to be readable.
+    unsafe { size_field(pointer.cast(), align_of::<T>(), T::FIRST) }
+}
+
+/// It is not generic, so that firmware has one copy of it.
+///
+/// # Safety
+///
+/// `pointer` is null, or readable if it has the alignment `align`, which is at least a `u32`'s.
+unsafe fn size_field(pointer: *const u32, align: usize, least: usize) -> Outcome<usize> {
+    let field = checked(pointer)?;
+    if pointer.addr() & align.wrapping_sub(1) != 0 {
+        return Err(NFSRDMA_ERR_MISALIGNED.into());
+    }
+    // SAFETY: the pointer is neither null nor misaligned, so this function requires it to be readable.
+    let size = unsafe { field.read() } as usize;
+    let possible = (least..=MAX_STRUCT).contains(&size) && size.is_multiple_of(4);
     if possible { Ok(size) } else { Err(NFSRDMA_ERR_SIZE.into()) }
 }
 
@@ -98,17 +111,25 @@ pub(crate) unsafe fn declared_size<T: Prefixed>(pointer: *const T) -> Outcome<us
 ///
 /// `pointer` is null, or readable for as many bytes as its `size` field says.
 pub(crate) unsafe fn read<T: Prefixed>(pointer: *const T) -> Outcome<T> {
-    // SAFETY: this function requires the struct to be readable for the `size` that it declares.
-    let bytes = unsafe { slice(pointer.cast::<u8>(), declared_size(pointer)?) }?;
-    if bytes.iter().skip(size_of::<T>()).any(|byte| *byte != 0) {
-        return Err(NFSRDMA_ERR_UNSUPPORTED.into());
-    }
+    // SAFETY: this function requires the `size` field to be readable.
+    let size = unsafe { declared_size(pointer) }?;
+    // SAFETY: `declared_size` has refused null, and this function requires `size` readable bytes.
+    let bytes = unsafe { core::slice::from_raw_parts(pointer.cast::<u8>(), size) };
     let mut value = T::zeroed();
-    let shared = bytes.len().min(size_of::<T>());
-    // SAFETY: `shared` is at most the size of either, `value` is a local that `bytes` cannot
-    // overlap, and `Prefixed` requires every bit pattern to be valid.
-    unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), (&raw mut value).cast(), shared) };
-    Ok(value)
+    // SAFETY: `value` is a local that `bytes` cannot overlap, all of whose bytes are initialised, and
+    // `Prefixed` requires every bit pattern to be valid.
+    let room = unsafe { core::slice::from_raw_parts_mut((&raw mut value).cast(), size_of::<T>()) };
+    if copy_shared(bytes, room) { Ok(value) } else { Err(NFSRDMA_ERR_UNSUPPORTED.into()) }
+}
+
+/// Copies as much as fits, and returns whether the rest is all zeros.
+fn copy_shared(from: &[u8], to: &mut [u8]) -> bool {
+    let shared = from.len().min(to.len());
+    let Some(((known, extra), to)) = from.split_at_checked(shared).zip(to.get_mut(..shared)) else {
+        return false;
+    };
+    to.copy_from_slice(known);
+    extra.iter().all(|byte| *byte == 0)
 }
 
 /// An output argument. It is checked before the work is done, so that no result is lost.

@@ -7,11 +7,13 @@ use core::ffi::c_void;
 use core::ptr::NonNull;
 use nfsrdma_core::storage::Storage;
 
-/// Slices in lent blocks. Unlike the core's `Static`, it has congestion control for each path.
+/// Slices in lent blocks. The small build leaves out what the core's `Minimal` does.
 pub(crate) struct Lent;
 
 impl Storage for Lent {
     type Slice<T: 'static> = &'static mut [T];
+    const CONGESTION_CONTROL: bool = !cfg!(feature = "small");
+    const EXTRAS: bool = !cfg!(feature = "small");
 }
 
 /// A bump allocator over a lent block. The same layout function runs twice: first with no block, to
@@ -24,12 +26,18 @@ pub(crate) struct Carver {
 impl Carver {
     /// Room for `len` values, or `None` while measuring.
     pub fn room<T>(&mut self, len: usize) -> Outcome<Option<NonNull<T>>> {
-        let extended = Layout::array::<T>(len).and_then(|array| self.layout.extend(array));
-        let (layout, offset) = extended.map_err(|_| NFSRDMA_ERR_INVALID)?;
+        Ok(self.reserve(Layout::new::<T>(), len).ok_or(NFSRDMA_ERR_INVALID)?.map(NonNull::cast))
+    }
+
+    // It is not generic, so that flash holds one copy for all the types.
+    #[inline(never)]
+    fn reserve(&mut self, item: Layout, len: usize) -> Option<Option<NonNull<u8>>> {
+        let array = Layout::from_size_align(item.size().checked_mul(len)?, item.align()).ok()?;
+        let (layout, offset) = self.layout.extend(array).ok()?;
         self.layout = layout;
         // SAFETY: `base` is set only by `carve`, after it has run the same layout function to
         // measure, and checked that the block is that long. So `offset` is within the block.
-        Ok(self.base.map(|base| unsafe { base.add(offset) }.cast()))
+        Some(self.base.map(|base| unsafe { base.add(offset) }))
     }
 
     /// `len` default values, or none while measuring.

@@ -112,6 +112,18 @@ pub struct nfsrdma_connection_info {
     pub obstacle: u32,
     /// Always 0.
     pub reserved2: u32,
+    /// The peer's queue pair.
+    pub peer_qpn: u32,
+    /// The first PSN that the peer expects, and so our `sq_psn`.
+    pub peer_psn: u32,
+    /// After a lookup: the Q_Key of the peer's queue pair.
+    pub peer_qkey: u32,
+    /// How often the peer asks us to retry after its RNR NAKs.
+    pub peer_rnr_retry: u32,
+    /// The ACK timeout's code, for our queue pair.
+    pub timeout: u32,
+    /// Its retry count.
+    pub retry_cnt: u32,
 }
 
 // SAFETY: it is `repr(C)`, starts with `size: u32`, and has only integers, which are valid for any
@@ -123,7 +135,7 @@ unsafe impl Prefixed for nfsrdma_connection_info {
 /// # Safety
 ///
 /// `offer` is as [`read`] requires, and its private data stays readable for `'a`.
-unsafe fn read_offer<'a>(offer: *const nfsrdma_offer) -> Outcome<Offer<'a>> {
+pub(crate) unsafe fn read_offer<'a>(offer: *const nfsrdma_offer) -> Outcome<Offer<'a>> {
     // SAFETY: this function requires `offer` to be readable for its `size`.
     let given = unsafe { read(offer) }?;
     let mut offer = Offer::default();
@@ -144,7 +156,7 @@ unsafe fn read_offer<'a>(offer: *const nfsrdma_offer) -> Outcome<Offer<'a>> {
 }
 
 impl nfsrdma_target {
-    fn to_core(&self) -> Outcome<Target> {
+    pub(crate) fn to_core(&self) -> Outcome<Target> {
         let mut target = Target::new(
             self.route.to_core(self.ip)?,
             ranges::port(self.port, "port")?,
@@ -253,6 +265,20 @@ pub unsafe extern "C" fn nfsrdma_reject(
     }
 }
 
+/// Rejects a request as if nothing listened on its port. It is for a host whose listeners are bound
+/// to addresses, when the request is for another.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_reject_as_no_listener(
+    device: *mut nfsrdma_device,
+    connection: nfsrdma_connection,
+) -> nfsrdma_result {
+    // SAFETY: nfsrdma.h requires that `device` is from `nfsrdma_device_create` and in use by no
+    // other thread.
+    unsafe {
+        with(device, |device| Ok(device.reject_as_no_listener(Connection::from_bits(connection))?))
+    }
+}
+
 /// Forgets a request that there is no room for just now, and frees `connection`. No REJ is sent, so
 /// the peer retransmits its REQ, which is reported as a new request. Call it at once: a request that
 /// has waited is answered with an MRA, after which Linux takes 69 s to retransmit.
@@ -275,6 +301,17 @@ pub unsafe extern "C" fn nfsrdma_disconnect(
     // SAFETY: nfsrdma.h requires that `device` is from `nfsrdma_device_create` and in use by no
     // other thread.
     unsafe { with(device, |device| Ok(device.disconnect(Connection::from_bits(connection))?)) }
+}
+
+/// Closes a connection that waits for its DREP, because the host knows that the peer is gone.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_skip_drep(
+    device: *mut nfsrdma_device,
+    connection: nfsrdma_connection,
+) -> nfsrdma_result {
+    // SAFETY: nfsrdma.h requires that `device` is from `nfsrdma_device_create` and in use by no
+    // other thread.
+    unsafe { with(device, |device| Ok(device.skip_drep(Connection::from_bits(connection))?)) }
 }
 
 /// Frees a CM ID, and disconnects it if need be. No more events come for it.
@@ -318,6 +355,12 @@ fn describe(info: &nfsrdma_core::cm::Info<'_>) -> nfsrdma_connection_info {
         private_data_len: info.private_data.len() as u32,
         ip: nfsrdma_ip_fields::of_route(info.target.route),
         obstacle: obstacle_code(info.obstacle),
+        peer_qpn: info.peer.value(),
+        peer_psn: info.peer_psn.value(),
+        peer_qkey: info.peer_qkey,
+        peer_rnr_retry: info.peer_rnr_retry.into(),
+        timeout: info.target.ack_timeout.code().into(),
+        retry_cnt: info.target.retry_count.into(),
         ..nfsrdma_connection_info::zeroed()
     };
     out.private_data.iter_mut().zip(info.private_data).for_each(|(to, from)| *to = *from);

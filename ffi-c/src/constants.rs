@@ -50,6 +50,8 @@ pub const NFSRDMA_ACCESS_REMOTE_WRITE: u32 = 2;
 pub const NFSRDMA_ACCESS_REMOTE_READ: u32 = 4;
 pub const NFSRDMA_ACCESS_REMOTE_ATOMIC: u32 = 8;
 pub const NFSRDMA_ACCESS_MW_BIND: u32 = 16;
+/// Only for the binding of a type 2 window.
+pub const NFSRDMA_ACCESS_ZERO_BASED: u32 = 32;
 
 /// Memory window types: `enum ibv_mw_type`.
 pub const NFSRDMA_MW_TYPE_1: u32 = 1;
@@ -66,6 +68,7 @@ pub const NFSRDMA_WR_ATOMIC_FETCH_AND_ADD: u32 = 6;
 pub const NFSRDMA_WR_LOCAL_INV: u32 = 7;
 pub const NFSRDMA_WR_BIND_MW: u32 = 8;
 pub const NFSRDMA_WR_SEND_WITH_INV: u32 = 9;
+pub const NFSRDMA_WR_ATOMIC_WRITE: u32 = 15;
 
 /// Send flags: `enum ibv_send_flags`.
 pub const NFSRDMA_SEND_FENCE: u32 = 1;
@@ -81,6 +84,7 @@ pub const NFSRDMA_WC_COMP_SWAP: u32 = 3;
 pub const NFSRDMA_WC_FETCH_ADD: u32 = 4;
 pub const NFSRDMA_WC_BIND_MW: u32 = 5;
 pub const NFSRDMA_WC_LOCAL_INV: u32 = 6;
+pub const NFSRDMA_WC_ATOMIC_WRITE: u32 = 9;
 pub const NFSRDMA_WC_RECV: u32 = 128;
 pub const NFSRDMA_WC_RECV_RDMA_WITH_IMM: u32 = 129;
 

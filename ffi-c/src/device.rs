@@ -4,12 +4,12 @@ use crate::arguments::{Out, Prefixed, end_of, read};
 use crate::block::{Carver, Kind, Lent, Sealed, carve, report_size};
 use crate::constants::*;
 use crate::ranges::{mtu, port, slots, udp_port};
-use crate::result::{Fault, Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
+use crate::result::{Cause, Fault, Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
 use core::ffi::c_void;
 use core::ptr::NonNull;
 use nfsrdma_core::cm::{ConnectionEvent, End};
 use nfsrdma_core::wire::icrc::Crc32;
-use nfsrdma_core::{Device, DeviceConfig, DeviceStorage, Error, Event};
+use nfsrdma_core::{Device, DeviceConfig, DeviceStorage, Error, Event, Storage};
 
 /// A software RoCEv2 device. Its host repeats these steps:
 ///
@@ -85,6 +85,9 @@ pub const NFSRDMA_EVENT_CONNECT_REQUEST: u32 = 257;
 pub const NFSRDMA_EVENT_ESTABLISHED: u32 = 258;
 /// A connection is over. Release it.
 pub const NFSRDMA_EVENT_CLOSED: u32 = 259;
+/// The listener has accepted an unmanaged connection: take the queue pair to RTS, and call
+/// `nfsrdma_establish`.
+pub const NFSRDMA_EVENT_RESPONDED: u32 = 260;
 
 /// Closed at this end.
 pub const NFSRDMA_END_LOCAL: u32 = 1;
@@ -96,6 +99,8 @@ pub const NFSRDMA_END_REJECTED: u32 = 3;
 pub const NFSRDMA_END_NO_ANSWER: u32 = 4;
 /// A stale connection: the peer has lost its state, and reused its QPN for a new connection.
 pub const NFSRDMA_END_STALE: u32 = 5;
+/// A lookup has been answered.
+pub const NFSRDMA_END_ANSWERED: u32 = 6;
 
 /// An asynchronous event or a CM event.
 #[repr(C)]
@@ -122,8 +127,9 @@ unsafe impl Prefixed for nfsrdma_event {
 
 pub(crate) struct State {
     pub device: Device<Lent>,
-    pub last_error: Option<Error>,
-    pub last_result: nfsrdma_result,
+    pub last_error: Fault,
+    /// How many RPC engines and file clients are on it.
+    pub engines: usize,
 }
 
 impl Kind for State {
@@ -141,19 +147,14 @@ pub(crate) unsafe fn with(
     work: impl FnOnce(&mut Device<Lent>) -> Outcome,
 ) -> nfsrdma_result {
     let run = |state: &mut State| {
-        work(&mut state.device).inspect_err(|&Fault(result, error)| {
-            if (result as i32) < 0 {
-                state.last_result = result;
-                state.last_error = error;
-            }
-        })
+        work(&mut state.device).inspect_err(|fault| fault.record(&mut state.last_error))
     };
     // SAFETY: this function requires of `device` what `enter` does, and `nfsrdma_device_create`
     // returns a pointer to a `Sealed<State>`.
     finish(unsafe { Sealed::enter(device.cast(), run) })
 }
 
-struct CallerCrc(unsafe extern "C" fn(u32, *const u8, usize) -> u32);
+pub(crate) struct CallerCrc(unsafe extern "C" fn(u32, *const u8, usize) -> u32);
 
 impl Crc32 for CallerCrc {
     fn update(&self, crc: u32, bytes: &[u8]) -> u32 {
@@ -177,8 +178,11 @@ fn lay_out(config: &nfsrdma_device_config, carver: &mut Carver) -> Outcome<Parts
     storage.pds = carver.slice(slots(config.max_pds, "max_pds")?)?;
     storage.keys = carver.slice(slots(config.max_keys, "max_keys")?)?;
     storage.cqs = carver.slice(slots(config.max_cqs, "max_cqs")?)?;
-    storage.srqs = carver.slice(slots(config.max_srqs, "max_srqs")?)?;
+    if Lent::EXTRAS {
+        storage.srqs = carver.slice(slots(config.max_srqs, "max_srqs")?)?;
+    }
     storage.qps = carver.slice(slots(config.max_qps, "max_qps")?)?;
+    #[cfg(not(feature = "small"))]
     storage.lend_paths(carver.slice(config.max_qps as usize)?);
     storage.listeners = carver.slice(slots(config.max_listeners, "max_listeners")?)?;
     storage.connections = carver.slice(slots(config.max_connections, "max_connections")?)?;
@@ -247,7 +251,7 @@ pub unsafe extern "C" fn nfsrdma_device_create(
                 settings.crc = crc_slot.as_ref();
             }
             let device = Device::new(&settings, storage);
-            Sealed::create(place, State { device, last_error: None, last_result: NFSRDMA_OK });
+            Sealed::create(place, State { device, last_error: NFSRDMA_OK.into(), engines: 0 });
             out.put(place.as_ptr().cast())
         }
     };
@@ -255,12 +259,24 @@ pub unsafe extern "C" fn nfsrdma_device_create(
 }
 
 /// Destroys a device and everything on it, and sends no DREQ to its peers. Its block, its queues'
-/// blocks and its registered memory are the caller's again. Destroy its RPC engines first.
+/// blocks and its registered memory are the caller's again. It gives NFSRDMA_ERR_IN_USE
+/// while an RPC engine or a file client is on it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nfsrdma_device_destroy(device: *mut nfsrdma_device) -> nfsrdma_result {
+    let check = |state: &mut State| {
+        if state.engines == 0 {
+            return Ok(());
+        }
+        let error = Error::Invalid {
+            field: "device",
+            reason: "destroy its RPC engines and file clients first",
+        };
+        state.last_error = Fault::new(NFSRDMA_ERR_IN_USE, Cause::Device(error));
+        Err(state.last_error)
+    };
     // SAFETY: nfsrdma.h requires that `device` is from `nfsrdma_device_create` and in use by no
     // other thread.
-    finish(unsafe { Sealed::<State>::destroy(device.cast(), |_| Ok(())) })
+    finish(unsafe { Sealed::<State>::destroy(device.cast(), check) })
 }
 
 /// Takes the next event, or gives NFSRDMA_AGAIN.
@@ -288,6 +304,9 @@ fn describe(event: Event) -> Outcome<nfsrdma_event> {
         Event::Connection(connection, ConnectionEvent::Established) => {
             (NFSRDMA_EVENT_ESTABLISHED, connection.to_bits())
         }
+        Event::Connection(connection, ConnectionEvent::Responded) => {
+            (NFSRDMA_EVENT_RESPONDED, connection.to_bits())
+        }
         Event::Connection(connection, ConnectionEvent::Requested(listener)) => {
             out.listener = listener.to_bits();
             (NFSRDMA_EVENT_CONNECT_REQUEST, connection.to_bits())
@@ -297,6 +316,7 @@ fn describe(event: Event) -> Outcome<nfsrdma_event> {
                 End::PeerDisconnected => (NFSRDMA_END_PEER, 0),
                 End::Rejected(reason) => (NFSRDMA_END_REJECTED, reason.0.into()),
                 End::NoAnswer => (NFSRDMA_END_NO_ANSWER, 0),
+                End::Answered => (NFSRDMA_END_ANSWERED, 0),
                 End::Stale => (NFSRDMA_END_STALE, 0),
                 _ => (NFSRDMA_END_LOCAL, 0),
             };

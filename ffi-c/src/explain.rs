@@ -4,7 +4,7 @@ use crate::arguments::{Out, Prefixed, end_of, write_text};
 use crate::block::Sealed;
 use crate::device::{State, nfsrdma_device, with};
 use crate::qp::nfsrdma_qp;
-use crate::result::{describe, finish, nfsrdma_result, nfsrdma_result::*};
+use crate::result::{finish, nfsrdma_result, nfsrdma_result::*};
 use core::ffi::c_char;
 use nfsrdma_core::{DropReason, Instant, Qp};
 
@@ -50,14 +50,7 @@ pub unsafe extern "C" fn nfsrdma_last_error(
     // SAFETY: nfsrdma.h requires that `device` is from `nfsrdma_device_create` and in use by no
     // other thread, and that `text` has `size` writable bytes.
     finish(unsafe {
-        Sealed::enter(device.cast(), |state: &mut State| match &state.last_error {
-            Some(error) => write_text(text, size, error),
-            None => write_text(
-                text,
-                size,
-                &describe(state.last_result as i32).to_str().unwrap_or_default(),
-            ),
-        })
+        Sealed::enter(device.cast(), |state: &mut State| write_text(text, size, &state.last_error))
     })
 }
 
@@ -140,4 +133,52 @@ pub unsafe extern "C" fn nfsrdma_count_drops(
                 .and_then(|()| count.put(device.counters().dropped(reason)))
         })
     }
+}
+
+/// How many of each object a device has.
+#[repr(C)]
+pub struct nfsrdma_usage {
+    /// Its sizeof.
+    pub size: u32,
+    /// Protection domains.
+    pub pds: u32,
+    /// Memory regions and windows.
+    pub keys: u32,
+    /// Completion queues.
+    pub cqs: u32,
+    /// Shared receive queues.
+    pub srqs: u32,
+    /// Queue pairs.
+    pub qps: u32,
+    /// Listeners.
+    pub listeners: u32,
+    /// Connections.
+    pub connections: u32,
+}
+
+// SAFETY: it is `repr(C)`, starts with `size: u32`, and has only integers, which are valid for any
+// bytes.
+unsafe impl Prefixed for nfsrdma_usage {
+    const FIRST: usize = end_of!(connections);
+}
+
+/// Counts a device's objects, to be compared with its limits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_device_usage(
+    device: *mut nfsrdma_device,
+    usage: *mut nfsrdma_usage,
+) -> nfsrdma_result {
+    let describe = |all: nfsrdma_core::ObjectCounts| nfsrdma_usage {
+        pds: all.pds as u32,
+        keys: all.keys as u32,
+        cqs: all.cqs as u32,
+        srqs: all.srqs as u32,
+        qps: all.qps as u32,
+        listeners: all.listeners as u32,
+        connections: all.connections as u32,
+        ..Prefixed::zeroed()
+    };
+    // SAFETY: nfsrdma.h requires that `device` is from `nfsrdma_device_create` and in use by no
+    // other thread, and that `usage` is writable for its `size`.
+    unsafe { with(device, |device| Out::prefixed(usage)?.put(describe(device.usage()))) }
 }

@@ -32,6 +32,7 @@ pub mod connection;
 pub mod constants;
 pub mod device;
 pub mod explain;
+pub mod files;
 pub mod memory;
 pub mod obstacles;
 pub mod packets;
@@ -43,4 +44,7 @@ mod ranges;
 pub mod result;
 pub mod route;
 pub mod rpc;
+#[cfg(feature = "archive")]
+mod sizes;
+pub mod unmanaged;
 pub mod work;

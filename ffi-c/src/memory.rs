@@ -40,6 +40,15 @@ impl Memory for Pointers {
     }
 
     #[cfg(target_has_atomic = "64")]
+    fn store_word(&mut self, location: u64, word: u64) -> Result<(), MemoryFault> {
+        use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
+        let aligned = Some(pointer::<u64>(location)).filter(|word| word.addr() & 7 == 0);
+        // SAFETY: the core passes only 8 bytes of a writable registered region, and they are aligned.
+        unsafe { AtomicU64::from_ptr(aligned.ok_or(MemoryFault)?) }.store(word, SeqCst);
+        Ok(())
+    }
+
+    #[cfg(target_has_atomic = "64")]
     fn compare_swap(&mut self, location: u64, compare: u64, swap: u64) -> Result<u64, MemoryFault> {
         use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
         // SAFETY: the core passes only 8 bytes of a writable registered region, at an IOVA that is

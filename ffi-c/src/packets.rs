@@ -109,6 +109,30 @@ pub unsafe extern "C" fn nfsrdma_receive(
     }
 }
 
+/// As `nfsrdma_receive`, for a packet that was sent to a multicast group, and for one UD queue pair that
+/// is attached to the group. The host joins the IP group, and calls this for each member. To send to a
+/// group, make it a UD send's remote address, with the queue pair number 0xFFFFFF.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_receive_multicast(
+    device: *mut nfsrdma_device,
+    now: u64,
+    envelope: *const nfsrdma_envelope,
+    payload: *const c_void,
+    len: usize,
+    member: crate::qp::nfsrdma_qp,
+) -> nfsrdma_result {
+    // SAFETY: nfsrdma.h requires the same as for `nfsrdma_receive`.
+    unsafe {
+        with(device, |device| {
+            let (envelope, payload) = (read(envelope)?.to_core()?, slice(payload.cast(), len)?);
+            let (now, members) = (Instant::from_nanos(now), [nfsrdma_core::Qp::from_bits(member)]);
+            Ok(device
+                .receive_multicast(now, &mut Pointers, &envelope, payload, &members)
+                .map_err(|_| NFSRDMA_DROPPED)?)
+        })
+    }
+}
+
 /// As `nfsrdma_receive` for each packet of a batch, but with less work for each packet in the middle
 /// of a long message. `payloads` holds `total` bytes: UDP payloads of `len` bytes each, back to
 /// back, of which the last may be shorter. That is what one `recvmsg` with UDP_GRO gives on Linux.

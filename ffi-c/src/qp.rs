@@ -226,7 +226,7 @@ impl nfsrdma_qp_attr {
             qp_state: info.state as u32,
             cur_qp_state: info.state as u32,
             sq_draining: info.draining.into(),
-            qp_access_flags: number(now.access.map(|access| access.bits())),
+            qp_access_flags: now.access.map_or(0, nfsrdma_core::Access::to_verbs),
             port_num: number(now.port),
             qkey: now.qkey.unwrap_or(0),
             route: now.route.map_or(zeroed.route, nfsrdma_route::from_core),

@@ -149,6 +149,28 @@ pub unsafe extern "C" fn nfsrdma_srq_create(
     }
 }
 
+/// Moves a shared receive queue to another block, and frees the old one. `max_wr` must hold its receives
+/// and its limit, and `max_sge` cannot shrink. NFSRDMA_ERR_IN_USE means that a message is arriving.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nfsrdma_srq_resize(
+    device: *mut nfsrdma_device,
+    srq: nfsrdma_srq,
+    max_wr: u32,
+    max_sge: u32,
+    block: *mut c_void,
+    size: usize,
+) -> nfsrdma_result {
+    // SAFETY: nfsrdma.h requires that `device` is from `nfsrdma_device_create` and in use by no
+    // other thread, and that the `size` bytes of `block` do not overlap the old block and are left
+    // to the shared receive queue from now on.
+    unsafe {
+        with(device, |device| {
+            let mut storage = carve(block, size, |carver| receives(max_wr, max_sge, carver))?;
+            Ok(device.resize_srq(Srq::from_bits(srq), &mut storage)?)
+        })
+    }
+}
+
 /// Destroys a shared receive queue that no queue pair uses.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nfsrdma_srq_destroy(

@@ -36,7 +36,7 @@ pub(crate) fn qpn(number: u32, field: &'static str) -> Outcome<Qpn> {
 }
 
 pub(crate) fn access(flags: u32) -> Outcome<Access> {
-    valid(Access::from_bits(byte(flags, "access")?), "access")
+    valid(Access::from_verbs(flags), "access")
 }
 
 /// The number of entries in a table or queue.

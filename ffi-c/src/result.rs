@@ -1,6 +1,7 @@
 //! Results, and the version.
 
 use core::ffi::{CStr, c_char};
+use core::fmt;
 use nfsrdma_core::Error;
 use nfsrdma_core::rpc::SendError;
 use nfsrdma_result::*;
@@ -82,14 +83,49 @@ pub(crate) fn describe(result: i32) -> &'static CStr {
     found.map_or(c"unknown result", |(_, text)| text)
 }
 
-/// A result other than success, and the core's own error if there is one.
-pub(crate) struct Fault(pub nfsrdma_result, pub Option<Error>);
+/// The core's own account of a failure.
+#[derive(Clone, Copy)]
+pub(crate) enum Cause {
+    Device(Error),
+    Engine(SendError),
+}
+
+/// The small build keeps no cause, because passing one up from every check takes much flash.
+/// cbindgen:ignore
+const CAUSES: usize = if cfg!(feature = "small") { 0 } else { 1 };
+
+/// A result other than success, and its cause if the core has given one.
+#[derive(Clone, Copy)]
+pub(crate) struct Fault(pub nfsrdma_result, [Option<Cause>; CAUSES]);
+
+impl Fault {
+    pub fn new(result: nfsrdma_result, cause: Cause) -> Self {
+        Self(result, [Some(cause); CAUSES])
+    }
+
+    /// Becomes the `latest` error, unless it only says that there is nothing to do.
+    pub fn record(&self, latest: &mut Self) {
+        if (self.0 as i32) < 0 {
+            *latest = *self;
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.1.iter().flatten().next() {
+            Some(Cause::Device(error)) => error.fmt(f),
+            Some(Cause::Engine(error)) => error.fmt(f),
+            None => f.write_str(describe(self.0 as i32).to_str().unwrap_or_default()),
+        }
+    }
+}
 
 pub(crate) type Outcome<T = ()> = Result<T, Fault>;
 
 impl From<nfsrdma_result> for Fault {
     fn from(result: nfsrdma_result) -> Self {
-        Self(result, None)
+        Self(result, [None; CAUSES])
     }
 }
 
@@ -104,21 +140,25 @@ impl From<Error> for Fault {
             }
             _ => NFSRDMA_ERR_INVALID,
         };
-        Self(result, Some(error))
+        Self::new(result, Cause::Device(error))
     }
 }
 
 impl From<SendError> for Fault {
     fn from(error: SendError) -> Self {
-        Self::from(match error {
+        let result = match error {
             SendError::Busy => NFSRDMA_AGAIN,
             SendError::TooLarge => NFSRDMA_ERR_TOO_LARGE,
             SendError::NotRpc => NFSRDMA_ERR_MALFORMED,
             SendError::DuplicateXid => NFSRDMA_ERR_IN_USE,
             SendError::UnknownXid => NFSRDMA_ERR_STALE,
             SendError::ConnectionLost => NFSRDMA_ERR_LOST,
+            SendError::NotConnected => NFSRDMA_ERR_WRONG_STATE,
+            SendError::NoKey => NFSRDMA_ERR_FULL,
+            SendError::NotLent | SendError::NotEligible => NFSRDMA_ERR_INVALID,
             _ => NFSRDMA_ERR_UNSUPPORTED,
-        })
+        };
+        Self::new(result, Cause::Engine(error))
     }
 }
 

@@ -10,6 +10,30 @@ use crate::result::{Outcome, nfsrdma_result, nfsrdma_result::*, valid};
 use crate::route::{nfsrdma_ip_fields, nfsrdma_route};
 use nfsrdma_core::*;
 
+/// The opcode of a FLUSH. It is libibverbs' number, as are the five that follow.
+pub const NFSRDMA_WR_FLUSH: u32 = 14;
+/// The opcode of a FLUSH's completion.
+pub const NFSRDMA_WC_FLUSH: u32 = 8;
+/// The access flag that allows a FLUSH to global visibility.
+pub const NFSRDMA_ACCESS_FLUSH_GLOBAL: u32 = 256;
+/// A FLUSH asks that earlier WRITEs be visible to all.
+pub const NFSRDMA_FLUSH_GLOBAL: u32 = 1;
+/// A FLUSH asks that earlier WRITEs be persistent.
+pub const NFSRDMA_FLUSH_PERSISTENT: u32 = 2;
+/// A FLUSH is for the whole region, in place of a range.
+pub const NFSRDMA_FLUSH_WHOLE_REGION: u32 = 16;
+
+const _: () = {
+    assert!(WorkKind::Flush as u32 == NFSRDMA_WC_FLUSH);
+    assert!(Access::FLUSH_GLOBAL.to_verbs() == NFSRDMA_ACCESS_FLUSH_GLOBAL);
+    assert!(FlushScope::GLOBAL.bits() as u32 == NFSRDMA_FLUSH_GLOBAL);
+    assert!(FlushScope::PERSISTENT.bits() as u32 == NFSRDMA_FLUSH_PERSISTENT);
+    assert!(FlushScope::WHOLE_REGION.bits() as u32 == NFSRDMA_FLUSH_WHOLE_REGION);
+};
+
+/// The small build leaves out the operations that its device would refuse.
+const EXTRAS: bool = !cfg!(feature = "small");
+
 /// A scatter/gather element (SGE), laid out as `struct ibv_sge`. It never grows.
 #[repr(C)]
 pub struct nfsrdma_sge {
@@ -30,13 +54,13 @@ pub struct nfsrdma_send_wr {
     pub opcode: u32,
     /// Comes back in the completion.
     pub wr_id: u64,
-    /// For WRITE, READ and atomics: the peer's memory. For a bind: where the window starts.
+    /// For WRITE, READ, atomics and FLUSH: the peer's memory. For a bind: where the window starts.
     pub remote_addr: u64,
-    /// For atomics: the value to compare with, or to add.
+    /// For atomics: the value to compare with, or to add. For FLUSH: a set of NFSRDMA_FLUSH_*.
     pub compare_add: u64,
-    /// For compare-swap: the value to store.
+    /// For compare-swap and ATOMIC WRITE: the value to store.
     pub swap: u64,
-    /// For a bind: the window's length.
+    /// For a bind: the window's length. For FLUSH: the range's.
     pub bind_length: u64,
     /// The peer's key, the key to invalidate, or for a bind the window's new key.
     pub rkey: u32,
@@ -115,14 +139,16 @@ impl nfsrdma_send_wr {
         let (key, immediate) = (Key(self.rkey), self.imm_data.to_ne_bytes());
         let target = Remote { address: self.remote_addr, key };
         Ok(match (self.opcode, route) {
-            (NFSRDMA_WR_SEND | NFSRDMA_WR_SEND_WITH_IMM, Some(route)) => Operation::SendTo(
-                Destination {
-                    route: route.to_core(self.ip)?,
-                    qpn: qpn(self.remote_qpn, "remote_qpn")?,
-                    qkey: self.remote_qkey,
-                },
-                (self.opcode == NFSRDMA_WR_SEND_WITH_IMM).then_some(immediate),
-            ),
+            (NFSRDMA_WR_SEND | NFSRDMA_WR_SEND_WITH_IMM, Some(route)) if EXTRAS => {
+                Operation::SendTo(
+                    Destination {
+                        route: route.to_core(self.ip)?,
+                        qpn: qpn(self.remote_qpn, "remote_qpn")?,
+                        qkey: self.remote_qkey,
+                    },
+                    (self.opcode == NFSRDMA_WR_SEND_WITH_IMM).then_some(immediate),
+                )
+            }
             (NFSRDMA_WR_RDMA_WRITE, _) => Operation::Write(target),
             (NFSRDMA_WR_RDMA_WRITE_WITH_IMM, _) => Operation::WriteWithImmediate(target, immediate),
             (NFSRDMA_WR_SEND, _) => Operation::Send,
@@ -135,8 +161,19 @@ impl nfsrdma_send_wr {
             (NFSRDMA_WR_ATOMIC_FETCH_AND_ADD, _) => {
                 Operation::FetchAdd { target, add: self.compare_add }
             }
+            (NFSRDMA_WR_ATOMIC_WRITE, _) if EXTRAS => {
+                Operation::AtomicWrite { target, value: self.swap.to_ne_bytes() }
+            }
+            (NFSRDMA_WR_FLUSH, _) if EXTRAS => Operation::Flush {
+                target,
+                length: valid(self.bind_length.try_into().ok(), "bind_length")?,
+                scope: valid(
+                    self.compare_add.try_into().ok().and_then(FlushScope::from_bits),
+                    "compare_add",
+                )?,
+            },
             (NFSRDMA_WR_LOCAL_INV, _) => Operation::LocalInvalidate(key),
-            (NFSRDMA_WR_BIND_MW, _) => Operation::Bind(WindowBinding {
+            (NFSRDMA_WR_BIND_MW, _) if EXTRAS => Operation::Bind(WindowBinding {
                 window: key,
                 region: Key(self.bind_region),
                 address: self.remote_addr,
@@ -150,7 +187,10 @@ impl nfsrdma_send_wr {
 
 /// Room for the inline SGEs of the requests of one call.
 type InlineTable<'a> = [&'a [u8]; NFSRDMA_MAX_SGE as usize];
-const NO_INLINE: InlineTable<'_> = [&[]; NFSRDMA_MAX_SGE as usize];
+
+fn no_inline<'a>() -> InlineTable<'a> {
+    [&[]; _]
+}
 
 /// Reads a request. Its inline SGEs take the front of `table`.
 ///
@@ -196,7 +236,7 @@ pub unsafe extern "C" fn nfsrdma_post_send(
     // copies the SGEs and the inline data before it returns.
     unsafe {
         with(device, |device| {
-            let mut table = NO_INLINE;
+            let mut table = no_inline();
             Ok(device.post_send(Qp::from_bits(qp), &request(wr, &mut &mut table[..])?)?)
         })
     }
@@ -222,7 +262,7 @@ pub unsafe extern "C" fn nfsrdma_post_sends(
             let all = (0..count).map(|nth| wrs.wrapping_byte_add(stride.wrapping_mul(nth)));
             // The iterator that the core takes cannot report an invalid request, so every request
             // is validated in a first pass.
-            let mut tables = [NO_INLINE; 2];
+            let mut tables = [no_inline(); 2];
             let [mut trial, mut table] = tables.each_mut().map(|table| &mut table[..]);
             for wr in all.clone() {
                 if declared_size(wr)? != stride {

@@ -26,7 +26,7 @@ struct host {
 static inline nfsrdma_device_config host_config(const uint8_t seed[16], uint32_t flags)
 {
 	nfsrdma_device_config config = {
-		.size = sizeof config, .mtu = NFSRDMA_MTU_1024, .max_pds = 1, .max_keys = 32, .max_cqs = 1,
+		.size = sizeof config, .mtu = NFSRDMA_MTU_1024, .max_pds = 2, .max_keys = 32, .max_cqs = 2,
 		.max_srqs = 1, .max_qps = 4, .max_listeners = 1, .max_connections = 8, .flags = flags,
 	};
 	memcpy(config.seed, seed, sizeof config.seed);

@@ -4,10 +4,11 @@ use crate::arguments::{Prefixed, end_of};
 use crate::block::{Lent, Sealed};
 use crate::constants::*;
 use crate::device::State;
+use crate::result::Fault;
 use core::ffi::c_void;
 use core::ptr::NonNull;
 use core::slice;
-use nfsrdma_core::rpc::{Channel, ChannelError, DeviceChannel, Span, Work};
+use nfsrdma_core::rpc::{Channel, ChannelError, DeviceChannel, External, Span, Work};
 use nfsrdma_core::{Access, Key, Pd, Qp, Remote};
 
 /// The opcode of a receive, beside the NFSRDMA_WR_* of sends.
@@ -59,8 +60,20 @@ pub struct nfsrdma_channel {
             rkey: *mut u32,
         ) -> i32,
     >,
-    /// Invalidates a key from `expose`. It may be null.
+    /// Invalidates a key from `expose` or `expose_external`. It may be null.
     pub conceal: Option<unsafe extern "C" fn(context: *mut c_void, rkey: u32)>,
+    /// For `nfsrdma_rpc_call_direct`: as `expose`, for memory outside the arena. The key must reach
+    /// no other memory, and `conceal` must really end it. It may be null.
+    pub expose_external: Option<
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            start: *mut c_void,
+            length: u32,
+            access: u32,
+            addr: *mut u64,
+            rkey: *mut u32,
+        ) -> i32,
+    >,
 }
 
 // SAFETY: the struct starts with its `size`, and its other fields are integers and nullable
@@ -80,7 +93,30 @@ pub(crate) struct EngineChannel {
     pub provider: Provider,
 }
 
+/// Calls one of the two callbacks that expose memory.
+fn expose_with(
+    access: Access,
+    callback: impl FnOnce(u32, *mut u64, *mut u32) -> Option<i32>,
+) -> Option<Remote> {
+    let (mut address, mut key) = (0, 0);
+    let result = callback(access.bits().into(), &mut address, &mut key)?;
+    (result == 0).then_some(Remote { address, key: Key(key) })
+}
+
 impl EngineChannel {
+    /// Runs `work` on our device, if the queue pair is on one.
+    pub fn on_device(&self, work: impl FnOnce(&mut State)) {
+        if let Provider::Device { device, .. } = self.provider {
+            let run = |state: &mut State| {
+                work(state);
+                Ok::<_, Fault>(())
+            };
+            // SAFETY: `device` is the pointer that was passed to `nfsrdma_rpc_create`. It cannot be
+            // destroyed before the engine, and both are used from one thread at a time.
+            unsafe { Sealed::enter(device, run) }.ok();
+        }
+    }
+
     /// Runs `ours` if the queue pair is on our device, and `theirs` if it is the caller's own.
     fn dispatch<T>(
         &mut self,
@@ -145,7 +181,7 @@ impl Channel for EngineChannel {
             |span: Span| self.arena.cast::<u8>().as_ptr().wrapping_add(span.offset as usize);
         // SAFETY: `can_borrow` has shown that the spans are disjoint and within the arena, which
         // the caller of `nfsrdma_rpc_create` zeroed and lent until the engine is destroyed. The
-        // engine asks only for spans that are ndispatch posted nor exposed, so the device leaves
+        // engine asks only for spans that are neither posted nor exposed, so the device leaves
         // them alone. `nfsrdma_channel` tells the caller what a key that outlives its chunk risks.
         unsafe {
             Some((
@@ -165,23 +201,34 @@ impl Channel for EngineChannel {
     }
 
     fn expose(&mut self, span: Span, access: Access) -> Result<Remote, ChannelError> {
-        let theirs = |c: &nfsrdma_channel| {
-            let (mut address, mut key) = (0, 0);
-            // SAFETY: the caller stored a function of this type in `expose`, and `address` and
-            // `key` are live until it returns.
-            let result = unsafe {
-                c.expose?(
-                    c.context,
-                    span.offset,
-                    span.len,
-                    access.bits().into(),
-                    &mut address,
-                    &mut key,
-                )
-            };
-            (result == 0).then_some(Remote { address, key: Key(key) })
+        // SAFETY: the caller stored a function of this type in `expose`, and the outputs are live
+        // until it returns.
+        let theirs = |c: &nfsrdma_channel| unsafe {
+            expose_with(access, |access, address, key| {
+                Some(c.expose?(c.context, span.offset, span.len, access, address, key))
+            })
         };
         self.dispatch(|ours| ours.expose(span, access), theirs)
+    }
+
+    fn expose_external(
+        &mut self,
+        memory: External,
+        access: Access,
+    ) -> Result<Remote, ChannelError> {
+        let start = core::ptr::with_exposed_provenance_mut(memory.location as usize);
+        // SAFETY: the caller stored a function of this type in `expose_external`, and the outputs are
+        // live until it returns.
+        let theirs = |c: &nfsrdma_channel| unsafe {
+            expose_with(access, |access, address, key| {
+                Some(c.expose_external?(c.context, start, memory.len, access, address, key))
+            })
+        };
+        self.dispatch(|ours| ours.expose_external(memory, access), theirs)
+    }
+
+    fn is_connecting(&mut self) -> bool {
+        self.dispatch(|ours| Ok(ours.is_connecting()), |_| None).unwrap_or(false)
     }
 
     fn conceal(&mut self, key: Key) {

@@ -4,14 +4,14 @@ use super::binding::nfsrdma_binding;
 use super::channel::{EngineChannel, Provider, nfsrdma_channel};
 use crate::arguments::{Out, Prefixed, end_of, read, span};
 use crate::block::{Carver, Kind, Sealed, carve, report_size};
-use crate::device::{State, nfsrdma_device};
+use crate::device::{State, nfsrdma_device, with};
 use crate::memory::nfsrdma_pd;
 use crate::qp::nfsrdma_qp;
-use crate::result::{Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
+use crate::result::{Cause, Fault, Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
 use core::ffi::c_void;
 use core::ptr::NonNull;
 use nfsrdma_core::rpc::{Channel, Config, Engine, Nfs, Role, Slot};
-use nfsrdma_core::{Access, Pd, Qp, Region};
+use nfsrdma_core::{Access, Error, Pd, Qp, Region};
 
 /// One end of an RPC-over-RDMA connection. It sends and delivers whole RPC messages, as on TCP but
 /// without the record mark.
@@ -68,6 +68,7 @@ pub(crate) struct Rpc {
     pub engine: Engine<&'static mut [Slot]>,
     pub channel: EngineChannel,
     pub private_data: [u8; 8],
+    pub last_error: Fault,
 }
 
 impl Kind for Rpc {
@@ -79,13 +80,14 @@ impl nfsrdma_rpc_config {
         let role = match (self.role, self.reserved) {
             (NFSRDMA_RPC_CLIENT, 0) => Role::Client,
             (NFSRDMA_RPC_SERVER, 0) => Role::Server,
-            _ => return Err(NFSRDMA_ERR_INVALID.into()),
+            (_, 0) => valid(None, "role")?,
+            _ => valid(None, "reserved")?,
         };
-        let depth = |value: u32| valid(u16::try_from(value).ok(), "a depth");
+        let depth = |value: u32, field| valid(u16::try_from(value).ok(), field);
         let mut config = Config::new(role, &Nfs);
-        config.credits = depth(self.credits)?;
-        config.back_credits = depth(self.back_credits)?;
-        config.send_depth = depth(self.send_depth)?;
+        config.credits = depth(self.credits, "credits")?;
+        config.back_credits = depth(self.back_credits, "back_credits")?;
+        config.send_depth = depth(self.send_depth, "send_depth")?;
         config.remote_invalidation = self.remote_invalidation != 0;
         let sizes = [
             (&mut config.inline_size, self.inline_size),
@@ -183,11 +185,14 @@ unsafe fn create(
         }
         let engine = Engine::new(&config, slots)?;
         let private_data = config.private_data().encode();
-        let mut state =
-            Rpc { engine, channel: EngineChannel { arena, provider: open(arena)? }, private_data };
+        let channel = EngineChannel { arena, provider: open(arena)? };
+        channel.on_device(|device| device.engines = device.engines.saturating_add(1));
+        let mut state = Rpc { engine, channel, private_data, last_error: NFSRDMA_OK.into() };
         if state.engine.start(&mut state.channel).is_err() {
             state.shut_down();
-            return Err(NFSRDMA_ERR_LOST.into());
+            let reason = "it refused a receive: it is in RESET, or its receive queue is too short";
+            let cause = Cause::Device(Error::Invalid { field: "queue pair", reason });
+            return Err(Fault::new(NFSRDMA_ERR_LOST, cause));
         }
         Sealed::create(place, state);
         out.put(place.as_ptr().cast())
@@ -196,7 +201,8 @@ unsafe fn create(
 
 /// Makes an engine on a queue pair of our device, and registers its arena in `pd`. That takes one
 /// key, and on a client two more for each credit. NFSRDMA_ERR_LOST means that the queue pair
-/// refused a receive: it is in RESET, or its queue is too short.
+/// refused a receive: it is in RESET, or its queue is too short. `nfsrdma_last_error` has the
+/// cause of a failure here, and in the engine's later calls.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nfsrdma_rpc_create(
     config: *const nfsrdma_rpc_config,
@@ -218,9 +224,16 @@ pub unsafe extern "C" fn nfsrdma_rpc_create(
     };
     // SAFETY: the caller passes the pointers that `create` requires, and a `device` from
     // `nfsrdma_device_create` that no other thread is using.
-    finish(unsafe {
-        create(config, memory, rpc, |arena| Sealed::enter(device, |state| register(arena, state)))
-    })
+    unsafe {
+        let open = |arena| Sealed::enter(device, |state| register(arena, state));
+        create(config, memory, rpc, open).map_or_else(
+            |fault| {
+                with(device.cast(), |_| Err(fault));
+                fault.0
+            },
+            |()| NFSRDMA_OK,
+        )
+    }
 }
 
 /// Makes an engine on a queue pair of the caller's own, which must have registered the arena.
@@ -253,6 +266,7 @@ impl Rpc {
         if let Provider::Device { key, .. } = self.channel.provider {
             self.channel.conceal(key);
         }
+        self.channel.on_device(|device| device.engines = device.engines.saturating_sub(1));
     }
 }
 

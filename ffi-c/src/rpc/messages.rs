@@ -6,6 +6,7 @@ use crate::block::Sealed;
 use crate::constants::NFSRDMA_WC_SUCCESS;
 use crate::result::{Outcome, finish, nfsrdma_result, nfsrdma_result::*, valid};
 use core::ffi::c_void;
+use nfsrdma_core::Error;
 use nfsrdma_core::rpc::message::identify;
 use nfsrdma_core::rpc::{CallFailure, Event};
 
@@ -28,10 +29,16 @@ pub struct nfsrdma_rpc_event {
     /// 0, or for a failure NFSRDMA_ERR_TOO_LARGE (the peer's ERR_CHUNK), NFSRDMA_ERR_UNSUPPORTED
     /// (its ERR_VERS), NFSRDMA_ERR_MALFORMED or NFSRDMA_ERR_LOST.
     pub result: i32,
-    /// The whole RPC message, in the arena. It is valid until the engine is next called.
+    /// The whole RPC message, in the arena. It is valid until the engine is next called, but see
+    /// `nfsrdma_rpc_keep`.
     pub message: *const u8,
     /// Its length.
     pub length: usize,
+    /// For a reply whose bulk data is in `nfsrdma_rpc_direct.result`: where in `message` that belongs.
+    /// The message then has the data's length word, and neither its bytes nor its padding.
+    pub placed_position: u32,
+    /// The length of that data.
+    pub placed_length: u32,
 }
 
 // SAFETY: the struct starts with its `size`, and its other fields are integers and a raw pointer,
@@ -63,19 +70,25 @@ unsafe impl Prefixed for nfsrdma_rpc_info {
     const FIRST: usize = end_of!(flushed);
 }
 
-/// Runs `work` on an engine.
+/// Runs `work` on an engine, and records a failure there and on its device.
 ///
 /// # Safety
 ///
 /// `rpc` is null, or came from `nfsrdma_rpc_create` or `nfsrdma_rpc_create_on` and its block is
 /// still allocated. No other thread is using the engine or its device.
-unsafe fn with_engine(
+pub(super) unsafe fn with_engine(
     rpc: *mut nfsrdma_rpc,
     work: impl FnOnce(&mut Rpc) -> Outcome,
 ) -> nfsrdma_result {
+    let run = |rpc: &mut Rpc| {
+        work(rpc).inspect_err(|fault| {
+            fault.record(&mut rpc.last_error);
+            rpc.channel.on_device(|device| fault.record(&mut device.last_error));
+        })
+    };
     // SAFETY: by this function's requirement, `rpc` is null or points to an engine's block that no
     // other thread is using.
-    finish(unsafe { Sealed::enter(rpc.cast(), work) })
+    finish(unsafe { Sealed::enter(rpc.cast(), run) })
 }
 
 impl Rpc {
@@ -84,14 +97,23 @@ impl Rpc {
     /// # Safety
     ///
     /// `message` is null, or `len` bytes there are readable and unchanged for `'a`.
-    unsafe fn borrow_message<'a>(&self, message: *const c_void, len: usize) -> Outcome<&'a [u8]> {
-        let arena = self.channel.arena.addr().get();
-        let disjoint = message.addr().saturating_add(len) <= arena
-            || arena.saturating_add(self.channel.arena.len()) <= message.addr();
-        valid(disjoint.then_some(()), "message")?;
+    pub(super) unsafe fn borrow_message<'a>(
+        &self,
+        message: *const c_void,
+        len: usize,
+    ) -> Outcome<&'a [u8]> {
+        self.check_outside_arena(message, len)?;
         // SAFETY: by this function's requirement, `len` bytes at `message` are readable. They are
         // outside the arena, so neither the engine nor the device writes to them.
         unsafe { slice(message.cast(), len) }
+    }
+
+    pub(super) fn check_outside_arena(&self, start: *const c_void, len: usize) -> Outcome {
+        let arena = self.channel.arena.addr().get();
+        let disjoint = start.addr().saturating_add(len) <= arena
+            || arena.saturating_add(self.channel.arena.len()) <= start.addr();
+        let reason = "it lies in the engine's arena";
+        Ok(disjoint.then_some(()).ok_or(Error::Invalid { field: "message", reason })?)
     }
 
     fn check_connected(&self) -> Outcome {
@@ -165,9 +187,12 @@ pub unsafe extern "C" fn nfsrdma_rpc_poll(
 }
 
 fn describe(event: Event<'_>) -> Outcome<nfsrdma_rpc_event> {
-    let (kind, message) = match event {
-        Event::Call(message) => (NFSRDMA_RPC_EVENT_CALL, message),
-        Event::Reply(message) => (NFSRDMA_RPC_EVENT_REPLY, message),
+    let (kind, message, position, len) = match event {
+        Event::Call(message) => (NFSRDMA_RPC_EVENT_CALL, message, 0, 0),
+        Event::Reply(message) => (NFSRDMA_RPC_EVENT_REPLY, message, 0, 0),
+        Event::DirectReply { reduced, position, len, .. } => {
+            (NFSRDMA_RPC_EVENT_REPLY, reduced, position, len)
+        }
         Event::Failed(xid, why) => {
             let failure = match why {
                 CallFailure::Chunk => NFSRDMA_ERR_TOO_LARGE,
@@ -190,12 +215,18 @@ fn describe(event: Event<'_>) -> Outcome<nfsrdma_rpc_event> {
         xid,
         message: message.as_ptr(),
         length: message.len(),
+        placed_position: position as u32,
+        placed_length: len as u32,
         ..Prefixed::zeroed()
     })
 }
 
 /// Sends a whole RPC call, or from a server a callback. It is copied, and must not lie in the
 /// arena. Exactly one reply or failure follows.
+///
+/// Before the connection is established it gives NFSRDMA_ERR_WRONG_STATE. The engine cannot tell that
+/// of a queue pair of the caller's own. NFSRDMA_ERR_FULL means that no key can be had for its chunks.
+/// Neither harms the connection.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nfsrdma_rpc_call(
     rpc: *mut nfsrdma_rpc,

@@ -4,4 +4,6 @@ pub mod binding;
 pub mod channel;
 pub mod codec;
 pub mod create;
+pub mod explain;
+pub mod lending;
 pub mod messages;

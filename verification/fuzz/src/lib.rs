@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod device;
+mod files;
 mod input;
 mod nfs;
 mod parsers;
@@ -29,6 +30,7 @@ impl Target {
             Self { name: "parsers", run: parsers::run, sample: samples::message },
             Self { name: "device", run: device::run, sample: samples::script },
             Self { name: "rpc", run: rpc::run, sample: samples::script },
+            Self { name: "files", run: files::run, sample: samples::script },
         ];
         all.into_iter().find(|target| target.name == name)
     }

@@ -9,7 +9,7 @@ use std::{env, fs, path::Path};
 
 static TARGET: LazyLock<Target> = LazyLock::new(|| {
     let name = env::var("FUZZ_TARGET").unwrap_or_default();
-    Target::named(&name).expect("FUZZ_TARGET is parsers, device or rpc")
+    Target::named(&name).expect("FUZZ_TARGET is parsers, device, rpc or files")
 });
 
 fn write_samples() {

@@ -80,3 +80,18 @@ fn rpc() {
     ];
     reaches("rpc", 1000, &states);
 }
+
+#[test]
+fn files() {
+    let states = [
+        "success",
+        "bad reply",
+        "status",
+        "timed out",
+        "may have run",
+        "entry",
+        "data delivered",
+        "data placed",
+    ];
+    reaches("files", 1000, &states);
+}

@@ -92,6 +92,7 @@ impl Host {
         net[node].memory.fill(0x40 + input.byte() % 2);
         let shadow = Shadow::of(&net[node].memory);
         let device = &mut net[node].device;
+        device.lend_reorder_buffer(vec![0; input.pick(&[0, 4]) * (wire::MAX_PACKET + 8)]);
         let pds = [(); 2].map(|()| device.create_pd().unwrap());
         let keys = Area::ALL.map(|area| {
             device.register(pds[usize::from(area == Area::Foreign)], area.region()).unwrap()

@@ -1,0 +1,4 @@
+//! The NFS file client.
+
+pub mod create;
+pub mod requests;
