@@ -1,9 +1,10 @@
+SHELL := /bin/bash
 CARGO ?= cargo
 BARE := ../cargo-bare
 TARGET := thumbv7em-none-eabihf
 OTHER_TARGETS := riscv32imac-unknown-none-elf x86_64-unknown-none
 OUT := target/$(TARGET)/release
-IMAGES := $(OUT)/nfsrdma-firmware $(OUT)/examples/baseline
+IMAGES := $(OUT)/nfsrdma-firmware $(OUT)/examples/logger $(OUT)/examples/baseline
 
 # The lab's scenario looks for the image here.
 export CARGO_TARGET_DIR := $(CURDIR)/target
@@ -20,16 +21,15 @@ build: images
 # All in the release profile, so that the targets share their procedural macros.
 test: build
 	../../tests/need-packages git shellcheck
-	shellcheck measure/sizes measure/unused starter/check
+	shellcheck measure/profile measure/sizes measure/unused starter/check
 	$(CARGO) fmt --check
 	$(BARE) $(TARGET) clippy --locked --release --bins --examples -- -D warnings
-	for target in $(OTHER_TARGETS); do $(BARE) $$target build --locked --release -p nfsrdma-core || exit; done
+	for target in $(OTHER_TARGETS); do $(BARE) $$target build --locked --release --manifest-path ../../files/Cargo.toml || exit; done
 	starter/check
 	measure/unused $(OUT)/nfsrdma-firmware
 	measure/sizes $(IMAGES)
 
 # The stack is measured in the lab, which needs root.
 sizes: build
-	../../tests/lab/rxe-lab --dir target/lab ../../tests/lab/scenarios/firmware >target/lab.log 2>&1 || \
-	  { tail -n 20 target/lab.log; exit 1; }
-	measure/sizes $(IMAGES) target/lab/board-*.log
+	cd ../.. && tests/lab/run firmware logger
+	measure/sizes $(IMAGES) ../../target/lab/{firmware-*/board-1,logger-*/logger-*}.log

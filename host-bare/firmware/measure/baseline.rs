@@ -7,15 +7,15 @@
 
 #[path = "../src/board/mod.rs"]
 mod board;
-#[path = "../src/interface.rs"]
-mod interface;
+#[path = "../src/network.rs"]
+mod network;
 
 use board::{host, stack};
 use core::hint::black_box;
-use core::net::Ipv4Addr;
 use nfsrdma_core::storage::*;
 use nfsrdma_core::{Device, Sge};
-use static_cell::ConstStaticCell;
+use smoltcp::iface::{SocketSet, SocketStorage};
+use smoltcp::socket::udp;
 
 macro_rules! record_sizes {
     ($($name:ident: $slot:ty,)*) => {$(
@@ -28,13 +28,13 @@ macro_rules! record_sizes {
 }
 
 record_sizes! {
-    Device: Device<Static>,
-    QpSlot: QpSlot<Static>,
+    Device: Device<Minimal>,
+    QpSlot: QpSlot<Minimal>,
     ConnectionSlot: ConnectionSlot,
     ListenerSlot: ListenerSlot,
     PdSlot: PdSlot,
     KeySlot: KeySlot,
-    CqSlot: CqSlot<Static>,
+    CqSlot: CqSlot<Minimal>,
     SendSlot: SendSlot,
     ReceiveSlot: ReceiveSlot,
     Sge: Sge,
@@ -42,17 +42,23 @@ record_sizes! {
     CompletionSlot: CompletionSlot,
 }
 
-/// Calls all of the board and the interface, so that none of either is left out.
+/// Calls all of the board, and runs smoltcp with one UDP socket, so that none of either is left out.
 #[cortex_m_rt::entry]
 fn main() -> ! {
-    static FRAME: ConstStaticCell<interface::Frame> = ConstStaticCell::new([0; _]);
-    let address = black_box(Ipv4Addr::UNSPECIFIED);
-    let mut interface = interface::Interface::new(board::start(), address, FRAME.take());
+    let mut network = network::start();
+    let buffer = || udp::PacketBuffer::new(black_box(&mut [][..]), black_box(&mut [][..]));
+    let mut storage = [SocketStorage::EMPTY];
+    let mut sockets = SocketSet::new(&mut storage[..]);
+    let handle = sockets.add(udp::Socket::new(buffer(), buffer()));
     black_box(host::seed());
     loop {
-        black_box(interface.receive());
-        interface.send(address, black_box(0));
-        interface.sleep(black_box(None));
+        let now = nfsrdma_smoltcp::timestamp(network::now());
+        let socket = sockets.get_mut::<udp::Socket>(handle);
+        socket.bind(black_box(9)).ok();
+        socket.send(black_box(0), black_box((network::ADDRESS, 9))).ok();
+        network.interface.poll(now, &mut network.card, black_box(&mut sockets));
+        black_box(network.interface.poll_at(now, &sockets));
+        network.card.sleep(black_box(None));
         host::print_line(black_box(""));
         host::print_number(black_box(""), stack::most_used());
     }

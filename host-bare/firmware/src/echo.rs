@@ -7,14 +7,14 @@ use crate::board::{host, stack};
 use crate::storage;
 use nfsrdma_core::cm::{ConnectionEvent, Offer};
 use nfsrdma_core::qp::{self, Attributes, QpEvent, QpStorage};
-use nfsrdma_core::storage::Static;
+use nfsrdma_core::storage::Minimal;
 use nfsrdma_core::wire::Service;
 use nfsrdma_core::{
     Access, Completion, Connection, Cq, Error, Event, Key, Operation, Overflow, Pd, Qp, Region,
     SendRequest, Sge, Status, WorkKind,
 };
 
-type Device = nfsrdma_core::Device<Static>;
+type Device = nfsrdma_core::Device<Minimal>;
 
 /// The connection manager's port, which is not a UDP port.
 const PORT: u16 = 7471;
@@ -35,7 +35,7 @@ pub struct Echo {
     /// The L_Key of the message buffers, which have no remote access.
     messages_key: Key,
     /// Storage for the work queues, kept here while no queue pair has it.
-    queues: QpStorage<Static>,
+    queues: QpStorage<Minimal>,
     peer: Option<Peer>,
 }
 
