@@ -16,8 +16,10 @@ SONAME := libnfsrdma_host.so.1
 TIRPC_LIBS = $(shell $(PKG_CONFIG) --libs libtirpc)
 SYSTEM_LIBS := -lpthread -ldl -lm
 OBJECTS := $(OUT)/rust.o $(patsubst tirpc/%.c,$(OUT)/%.o,$(wildcard tirpc/*.c))
-EXPORTS := $(shell sed -n 's/.*extern "C" fn \(nfsrdma_host_[a-z_]*\).*/\1/p' src/*.rs)
+EXPORTS := $(shell sed -n 's/.*extern "C" fn \(nfsrdma_host_[a-z_]*\).*/\1/p' src/*.rs src/*/*.rs)
 LIB = $(DESTDIR)$(LIBDIR)
+EXTRAS = PREFIX='$(PREFIX)' LIBDIR='$(LIBDIR)' INCLUDEDIR='$(INCLUDEDIR)' DESTDIR='$(DESTDIR)' \
+  VERSION=$(VERSION) ../../packaging/c/extras
 
 .PHONY: build install uninstall test FORCE
 .DELETE_ON_ERROR:
@@ -60,11 +62,13 @@ install: build
 	  -e 's|@INCLUDEDIR@|$(INCLUDEDIR:$(PREFIX)/%=$${prefix}/%)|' \
 	  -e 's|@LIBS@|$(TIRPC_LIBS) $(SYSTEM_LIBS)|' nfsrdma-host.pc.in >'$(LIB)/pkgconfig/nfsrdma-host.pc'
 	chmod 644 '$(LIB)/pkgconfig/nfsrdma-host.pc'
+	$(EXTRAS) install host
 
 uninstall:
+	$(EXTRAS) uninstall host
 	rm -f '$(LIB)/libnfsrdma_host.a' '$(LIB)/libnfsrdma_host.so' '$(LIB)/$(SONAME)' \
 	  '$(LIB)/pkgconfig/nfsrdma-host.pc' '$(DESTDIR)$(INCLUDEDIR)/nfsrdma_host.h'
 
 test:
-	../../tests/need-packages libtirpc-dev rpcsvc-proto pkgconf g++ binutils
+	../../tests/need-packages libkrb5-dev libtirpc-dev rpcsvc-proto pkgconf g++ binutils
 	+tests/run

@@ -102,6 +102,12 @@ types! {
         param: rdma_event_param,
     }
 
+    struct rdma_cm_join_mc_attr_ex {
+        comp_mask: u32,
+        join_flags: u32,
+        addr: *mut sockaddr,
+    }
+
     struct rdma_addrinfo {
         ai_flags: c_int,
         ai_family: c_int,

@@ -9,10 +9,13 @@
  *           get an error. Any other pointer must be valid for what its type and length say.
  * Threads:  Any thread may call any function, but a signal handler may not. Calls on one endpoint
  *           share a lock. An event's pointers last only until the endpoint's next event is asked
- *           for, so take events in one thread.
- * Fork:     An endpoint has a progress thread that answers its peers while you are busy. So create
- *           it after any fork, or with NFSRDMA_HOST_NO_THREAD. That thread blocks every signal but
- *           those that a fault raises, such as SIGSEGV and SIGBUS.
+ *           for, so take events in one thread, and `nfsrdma_host_keep` what workers need.
+ * Signals:  An endpoint has a progress thread that answers its peers while you are busy. It blocks
+ *           every signal but those that a fault raises, such as SIGSEGV and SIGBUS.
+ * Fork:     An endpoint stays with the parent until that has closed it or exited. The first child to
+ *           use it afterwards goes on with it, under the same pointer and descriptor. A server's
+ *           connections then end, and a client's are made anew. A child that only closes it, or exits,
+ *           harms nothing.
  *
  * Generated from host-linux/capi/src by cbindgen.
  */
@@ -23,6 +26,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+struct iovec;
 struct sockaddr;
 
 /**
@@ -49,9 +53,14 @@ struct sockaddr;
 
 /**
  * A flag: share the UDP port with this user's other processes even with `NFSRDMA_HOST_NO_THREAD`.
- * Sharing takes a thread, so a forked child cannot go on with the endpoint.
+ * Sharing takes a thread, so a forked child goes on with the endpoint only once its parent has gone.
  */
 #define NFSRDMA_HOST_SHARE 4
+
+/**
+ * A flag: a server gives the event REQUEST for each allowed client, instead of accepting it.
+ */
+#define NFSRDMA_HOST_ASK 8
 
 /**
  * The most threads for `nfsrdma_host_listen_threads`.
@@ -101,7 +110,7 @@ enum nfsrdma_host_result
    */
   NFSRDMA_HOST_ERR_INVALID = -5,
   /**
-   * Something else has the UDP port or the RDMA port.
+   * Something else has the UDP port or the RDMA port, or a callback has called the library.
    */
   NFSRDMA_HOST_ERR_IN_USE = -6,
   /**
@@ -201,6 +210,11 @@ enum nfsrdma_host_event_kind
    * The connection is over, or could not be made. This is its last event, and frees it.
    */
   NFSRDMA_HOST_EVENT_ENDED = 6,
+  /**
+   * With `NFSRDMA_HOST_ASK`, a client asks to connect: `nfsrdma_host_accept` or
+   * `nfsrdma_host_reject` it. If it gives up first, ENDED follows.
+   */
+  NFSRDMA_HOST_EVENT_REQUEST = 7,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -240,9 +254,184 @@ typedef uint32_t nfsrdma_host_severity;
 #endif // __cplusplus
 
 /**
- * A server with its clients, or a client with its one connection.
+ * A server with its clients, or a client with its connections.
  */
 typedef struct nfsrdma_host_endpoint nfsrdma_host_endpoint;
+
+/**
+ * Gets one line of the log, with no line end. `priority` is syslog's: 3 for an error, 4 for a warning,
+ * 6 for information and 7 for debugging.
+ */
+typedef void (*nfsrdma_host_log_function)(void *context, int priority, const char *text);
+
+/**
+ * Names a connection. It is never 0, and never used for another.
+ */
+typedef uint64_t nfsrdma_host_connection;
+
+/**
+ * What the two ends of a connection have agreed, and its totals. Chunks count in either role.
+ */
+typedef struct nfsrdma_host_info {
+  /**
+   * Set it to `sizeof(nfsrdma_host_info)` beforehand.
+   */
+  uint32_t size;
+  /**
+   * The peer's latest grant for our calls, which is 1 until its first reply.
+   */
+  uint32_t credits;
+  /**
+   * The longest message that we send inline, with its transport header.
+   */
+  uint32_t inline_send;
+  /**
+   * The longest that the peer sends inline.
+   */
+  uint32_t inline_receive;
+  /**
+   * Not 0 if both ends offered remote invalidation.
+   */
+  uint32_t remote_invalidation;
+  /**
+   * The path MTU in bytes, or 0 if that is not known yet.
+   */
+  uint32_t mtu;
+  /**
+   * Calls sent. On a server these are callbacks.
+   */
+  uint64_t calls_sent;
+  /**
+   * Calls received. On a client these are callbacks.
+   */
+  uint64_t calls_received;
+  /**
+   * Calls that had an argument in a Read chunk.
+   */
+  uint64_t read_chunks;
+  /**
+   * Calls that travelled whole in a Read chunk.
+   */
+  uint64_t long_calls;
+  /**
+   * Replies that had a result in a Write chunk.
+   */
+  uint64_t write_chunks;
+  /**
+   * Replies that travelled in a Reply chunk.
+   */
+  uint64_t long_replies;
+  /**
+   * Replies sent by SEND with invalidate.
+   */
+  uint64_t invalidations;
+  /**
+   * RDMA_ERROR messages sent.
+   */
+  uint64_t errors_sent;
+  /**
+   * Messages dropped: too short, obsolete, or a reply to no call.
+   */
+  uint64_t discarded;
+  /**
+   * Bytes of messages that were copied, besides the software device's one copy to or from packets.
+   */
+  uint64_t bytes_copied;
+  /**
+   * Packets sent. A kernel device tells none of the packets' totals.
+   */
+  uint64_t packets_sent;
+  /**
+   * Packets received, dropped ones too.
+   */
+  uint64_t packets_received;
+  /**
+   * Packets dropped.
+   */
+  uint64_t packets_dropped;
+  /**
+   * Packets retransmitted.
+   */
+  uint64_t packets_resent;
+} nfsrdma_host_info;
+
+/**
+ * The remote procedure that a call names. No field will be added to it.
+ */
+typedef struct nfsrdma_host_procedure {
+  /**
+   * The program number.
+   */
+  uint32_t program;
+  /**
+   * Its version.
+   */
+  uint32_t version;
+  /**
+   * The procedure number.
+   */
+  uint32_t number;
+} nfsrdma_host_procedure;
+
+/**
+ * Which chunks one call may use. Each figure starts as UINT32_MAX, for unknown or none.
+ */
+typedef struct nfsrdma_host_plan {
+  /**
+   * Its size in the library. Write no field beyond that.
+   */
+  uint32_t size;
+  /**
+   * The most bytes that the results can have.
+   */
+  uint32_t max_results;
+  /**
+   * The offset in the arguments of the length word of one that may travel in a Read chunk.
+   */
+  uint32_t argument;
+  /**
+   * The most bytes of a result that may travel in a Write chunk.
+   */
+  uint32_t result;
+} nfsrdma_host_plan;
+
+/**
+ * An RPC program's binding (RFC 8166, 6): how long its replies can be, and which opaque items are
+ * bulk data. NFS keeps its own. The callbacks may run on any thread, the library's too, and must not
+ * call the library.
+ */
+typedef struct nfsrdma_host_binding {
+  /**
+   * `sizeof(nfsrdma_host_binding)`.
+   */
+  uint32_t size;
+  /**
+   * Must be 0.
+   */
+  uint32_t reserved;
+  /**
+   * Passed to the callbacks, until the endpoint is closed.
+   */
+  void *context;
+  /**
+   * For a client: fills in the plan for a call. With `nfsrdma_host_direct.argument`, the arguments
+   * end with that one's length word. If it is null, `max_results` of the settings holds.
+   */
+  void (*plan)(void *context,
+               const struct nfsrdma_host_procedure *procedure,
+               const uint8_t *arguments,
+               size_t length,
+               struct nfsrdma_host_plan *plan);
+  /**
+   * For both ends: the offset in `results` of the length word of the `nth` result that may travel
+   * in a Write chunk, or UINT32_MAX. On a client its bytes may be missing. It may be null.
+   */
+  uint32_t (*result)(void *context,
+                     const struct nfsrdma_host_procedure *procedure,
+                     const uint8_t *results,
+                     size_t length,
+                     uint32_t nth);
+} nfsrdma_host_binding;
 
 /**
  * Settings and limits. Zero it, set `size`, and set what you need: 0 or NULL is the default. A
@@ -254,7 +443,8 @@ typedef struct nfsrdma_host_config {
    */
   uint32_t size;
   /**
-   * Any of `NFSRDMA_HOST_NO_THREAD`, `NFSRDMA_HOST_NO_OFFLOAD` and `NFSRDMA_HOST_SHARE`, or 0.
+   * Any of `NFSRDMA_HOST_NO_THREAD`, `NFSRDMA_HOST_NO_OFFLOAD`, `NFSRDMA_HOST_SHARE` and
+   * `NFSRDMA_HOST_ASK`, or 0.
    */
   uint32_t flags;
   /**
@@ -283,7 +473,7 @@ typedef struct nfsrdma_host_config {
    */
   uint32_t udp_port;
   /**
-   * For a server: the most connections at once, up to 65536. The default is 256.
+   * The most connections at once, up to 65536. The default is 256. `nfsrdma_host_connect` has one.
    */
   uint32_t max_connections;
   /**
@@ -301,7 +491,7 @@ typedef struct nfsrdma_host_config {
   /**
    * For a client: the longest results of any procedure, except NFS's, which are known. A call
    * reserves that much while it is out, so a low figure allows more calls at once. The default
-   * is `max_message`, which allows four.
+   * is `max_message`, which allows sixteen.
    */
   uint32_t max_results;
   /**
@@ -327,16 +517,52 @@ typedef struct nfsrdma_host_config {
    * have 0, or on a kernel device its port's default.
    */
   const char *dscp;
+  /**
+   * The binding of programs other than NFS, which is copied. By default they have no bulk data.
+   */
+  const struct nfsrdma_host_binding *binding;
+  /**
+   * The bytes of chunk buffers for each connection, in each direction, up to 1 GiB. They limit the
+   * long messages that are in flight, kept, or built in place. The default has room for sixteen of
+   * 1 MiB, and for four of `max_message`. A kernel device pins them all, so there a server, or a
+   * client under a memlock limit, has only the four.
+   */
+  size_t chunk_memory;
 } nfsrdma_host_config;
 
 /**
- * Names a connection. It is never 0, and never used for another.
+ * Memory of your own for the bulk data of one call. Either part may be null.
  */
-typedef uint64_t nfsrdma_host_connection;
+typedef struct nfsrdma_host_direct {
+  /**
+   * `sizeof(nfsrdma_host_direct)`.
+   */
+  uint32_t size;
+  /**
+   * Where in the message `argument` belongs, which is just after its length word.
+   */
+  uint32_t argument_position;
+  /**
+   * The bytes of the DDP-eligible argument, such as a WRITE's data, without padding.
+   */
+  const void *argument;
+  /**
+   * The length of `argument`.
+   */
+  size_t argument_length;
+  /**
+   * Room for the DDP-eligible result, such as a READ's data.
+   */
+  void *result;
+  /**
+   * The size of `result`.
+   */
+  size_t result_size;
+} nfsrdma_host_direct;
 
 /**
  * An event. Its pointers are valid until `nfsrdma_host_next_event` or `nfsrdma_host_close` is
- * next called on the endpoint. Fields that do not apply are 0.
+ * next called on the endpoint, but see `nfsrdma_host_keep`. Fields that do not apply are 0.
  */
 typedef struct nfsrdma_host_event {
   /**
@@ -399,6 +625,15 @@ typedef struct nfsrdma_host_event {
    * Always 0.
    */
   uint32_t reserved;
+  /**
+   * For a reply whose bulk data is in `nfsrdma_host_direct.result`: where in `message` that
+   * belongs. The message then has the data's length word, and neither its bytes nor its padding.
+   */
+  uint32_t placed_position;
+  /**
+   * The length of that data.
+   */
+  uint32_t placed_length;
 } nfsrdma_host_event;
 
 /**
@@ -504,7 +739,60 @@ const char *nfsrdma_host_strerror(int result);
 const char *nfsrdma_host_last_error(void);
 
 /**
- * Makes a server, which accepts every allowed client. `host` is a name or a numeric address:
+ * Gives the library's log to a function, or with NULL to none, which is the default. It has refused
+ * clients, shortages and stalled connections. The function gets one line at a time, on any thread,
+ * the library's too. It must not call the library, and the peers wait while it runs.
+ */
+nfsrdma_host_result nfsrdma_host_set_log(nfsrdma_host_log_function function, void *context);
+
+/**
+ * Starts a further connection of a client, to any server. It blocks only to look up a name. The event
+ * CONNECTED or ENDED follows. An endpoint from `nfsrdma_host_connect` has room for one, so there it
+ * serves to connect again after ENDED.
+ */
+nfsrdma_host_result nfsrdma_host_add_connection(struct nfsrdma_host_endpoint *endpoint,
+                                                const char *host,
+                                                uint16_t port,
+                                                nfsrdma_host_connection *connection);
+
+/**
+ * Accepts the client of a REQUEST event. CONNECTED or ENDED follows. An error frees the connection,
+ * and if memory or descriptors were short, the client comes again in a new REQUEST.
+ */
+nfsrdma_host_result nfsrdma_host_accept(struct nfsrdma_host_endpoint *endpoint,
+                                        nfsrdma_host_connection connection);
+
+/**
+ * Rejects the client of a REQUEST event as not allowed, and frees the connection.
+ */
+nfsrdma_host_result nfsrdma_host_reject(struct nfsrdma_host_endpoint *endpoint,
+                                        nfsrdma_host_connection connection);
+
+/**
+ * Ends a connection at once, and drops what it has outstanding. No event for it follows.
+ */
+nfsrdma_host_result nfsrdma_host_disconnect(struct nfsrdma_host_endpoint *endpoint,
+                                            nfsrdma_host_connection connection);
+
+/**
+ * Gives what the two ends of a connection have agreed, and its totals.
+ */
+nfsrdma_host_result nfsrdma_host_query(struct nfsrdma_host_endpoint *endpoint,
+                                       nfsrdma_host_connection connection,
+                                       struct nfsrdma_host_info *info);
+
+/**
+ * Writes what a connection is waiting for, with a NUL, or "" if it is idle. 1024 bytes are enough, and
+ * too small a `size` is an error.
+ */
+nfsrdma_host_result nfsrdma_host_explain(struct nfsrdma_host_endpoint *endpoint,
+                                         nfsrdma_host_connection connection,
+                                         char *text,
+                                         size_t size);
+
+/**
+ * Makes a server, which accepts every allowed client unless it has `NFSRDMA_HOST_ASK`.
+ * `host` is a name or a numeric address:
  * "0.0.0.0" takes every IPv4 address, and "::" those of both families. A link-local address needs
  * its zone, as in "fe80::1%eth0", here and in every other `host`. `port` is the RDMA port, such as
  * 20049.
@@ -537,6 +825,15 @@ nfsrdma_host_result nfsrdma_host_connect(const char *host,
                                          nfsrdma_host_connection *connection);
 
 /**
+ * Makes a client with no connection yet, and room for `max_connections`: see
+ * `nfsrdma_host_add_connection`. It takes the local address from which `host` is reached, so its other
+ * servers must be reachable from there. It blocks only to look up a name.
+ */
+nfsrdma_host_result nfsrdma_host_client(const char *host,
+                                        const struct nfsrdma_host_config *config,
+                                        struct nfsrdma_host_endpoint **endpoint);
+
+/**
  * Gives the endpoint's one descriptor. When it is readable, call `nfsrdma_host_next_event`. It
  * covers the timers too, so poll it with no timeout. Do not read or close it.
  */
@@ -550,6 +847,64 @@ nfsrdma_host_result nfsrdma_host_fd(struct nfsrdma_host_endpoint *endpoint, int 
 nfsrdma_host_result nfsrdma_host_device(struct nfsrdma_host_endpoint *endpoint,
                                         char *name,
                                         size_t size);
+
+/**
+ * Delivers the replies that it has taken, disconnects every peer, and frees the endpoint and its
+ * descriptor. It waits two seconds at most. In a forked child that has not used the endpoint, and
+ * after `closefrom`, it sends nothing, and closes only the descriptors that are still its own.
+ */
+nfsrdma_host_result nfsrdma_host_close(struct nfsrdma_host_endpoint *endpoint);
+
+/**
+ * Makes the `message` of the endpoint's latest event stay valid until `nfsrdma_host_release`, on any
+ * thread, and also after it has been answered or the endpoint closed. Keeping messages holds no other
+ * up: once they fill the chunk memory, further ones are copied to the heap.
+ */
+nfsrdma_host_result nfsrdma_host_keep(struct nfsrdma_host_endpoint *endpoint,
+                                      const void *message);
+
+/**
+ * Gives back a message from `nfsrdma_host_keep`, or a buffer from `nfsrdma_host_buffer` that is not to
+ * be sent.
+ */
+nfsrdma_host_result nfsrdma_host_release(const void *held);
+
+/**
+ * Lends `length` bytes, from 8 to `max_message`, in which any thread can build a whole call or reply
+ * for `nfsrdma_host_send`. They are aligned to 8, and may hold an earlier message of the connection.
+ * They are in registered memory if they are more than `inline_size` and the connection has chunk memory
+ * to spare. Otherwise they are on the heap and will be copied, so it never blocks.
+ */
+nfsrdma_host_result nfsrdma_host_buffer(struct nfsrdma_host_endpoint *endpoint,
+                                        nfsrdma_host_connection connection,
+                                        size_t length,
+                                        void **buffer);
+
+/**
+ * Sends the call or reply in the first `length` bytes of a buffer from `nfsrdma_host_buffer`, as
+ * `nfsrdma_host_call` or `nfsrdma_host_reply` would. It takes the buffer back, even after an error.
+ * Only with `NFSRDMA_HOST_AGAIN` are those bytes still yours, to send again or release.
+ */
+nfsrdma_host_result nfsrdma_host_send(struct nfsrdma_host_endpoint *endpoint,
+                                      nfsrdma_host_connection connection,
+                                      void *buffer,
+                                      size_t length);
+
+/**
+ * As `nfsrdma_host_call`, with bulk data in memory of your own. With `direct->argument`, `message`
+ * lacks that argument's bytes and padding. The reply's `placed_position` says whether data is in
+ * `direct->result`. Data is copied only if it is no longer than `inline_size`, if the binding or
+ * RPCSEC_GSS keeps it out of chunks, or if it cannot be registered.
+ *
+ * The peer can read the argument, and write as much of the result as the call asks for, and reach no
+ * other memory of yours. After `NFSRDMA_HOST_OK`, leave both alone until the call's REPLY or FAILED event,
+ * or until `nfsrdma_host_cancel`, `nfsrdma_host_disconnect` or `nfsrdma_host_close` has returned.
+ */
+nfsrdma_host_result nfsrdma_host_call_direct(struct nfsrdma_host_endpoint *endpoint,
+                                             nfsrdma_host_connection connection,
+                                             const void *message,
+                                             size_t length,
+                                             const struct nfsrdma_host_direct *direct);
 
 /**
  * Takes the next event, or returns `NFSRDMA_HOST_AGAIN`. It never blocks. The descriptor stays
@@ -579,16 +934,36 @@ nfsrdma_host_result nfsrdma_host_reply(struct nfsrdma_host_endpoint *endpoint,
                                        size_t length);
 
 /**
- * Ends a connection at once, and drops what it has outstanding. No event for it follows.
+ * As `nfsrdma_host_call`, for a message in up to 1024 parts, which are copied once.
  */
-nfsrdma_host_result nfsrdma_host_disconnect(struct nfsrdma_host_endpoint *endpoint,
-                                            nfsrdma_host_connection connection);
+nfsrdma_host_result nfsrdma_host_callv(struct nfsrdma_host_endpoint *endpoint,
+                                       nfsrdma_host_connection connection,
+                                       const struct iovec *parts,
+                                       size_t count);
 
 /**
- * Delivers the replies that it has taken, disconnects every peer, and frees the endpoint and its
- * descriptor. It waits two seconds at most.
+ * As `nfsrdma_host_reply`, for a message in up to 1024 parts, which are copied once.
  */
-nfsrdma_host_result nfsrdma_host_close(struct nfsrdma_host_endpoint *endpoint);
+nfsrdma_host_result nfsrdma_host_replyv(struct nfsrdma_host_endpoint *endpoint,
+                                        nfsrdma_host_connection connection,
+                                        const struct iovec *parts,
+                                        size_t count);
+
+/**
+ * Answers the call that has this XID with ERR_CHUNK, in place of a reply. It never blocks.
+ */
+nfsrdma_host_result nfsrdma_host_refuse(struct nfsrdma_host_endpoint *endpoint,
+                                        nfsrdma_host_connection connection,
+                                        uint32_t xid);
+
+/**
+ * Gives up a call of yours. No event for it follows, and its `nfsrdma_host_direct` memory is yours
+ * again at once. ONC RPC cannot stop a call, so it keeps its credit and its XID until the peer answers.
+ * If the peer then uses that memory, the connection ends.
+ */
+nfsrdma_host_result nfsrdma_host_cancel(struct nfsrdma_host_endpoint *endpoint,
+                                        nfsrdma_host_connection connection,
+                                        uint32_t xid);
 
 /**
  * Adds the RDMA listener of the kernel's NFS server and reads it back, but only if nfsd has
@@ -634,7 +1009,8 @@ struct __rpc_client *nfsrdma_host_clnt_create(const char *host,
 
 /**
  * Listens, and gives an SVCXPRT that `svc_run` serves, in place of `svctcp_create`. Pass it to
- * `svc_reg` with no netconfig. On failure it gives NULL, and sets `errno` and the text of
+ * `svc_reg` with no netconfig. As on TCP, procedures get an SVCXPRT for each connection. On failure
+ * it gives NULL, and sets `errno` and the text of
  * `nfsrdma_host_last_error`.
  */
 struct __rpc_svcxprt *nfsrdma_host_svc_create(const char *host,

@@ -2,52 +2,31 @@
 
 use crate::abi::nfsrdma_host_result::*;
 use crate::abi::*;
+use crate::callbacks::AnyProgram;
 use crate::failure::{Failure, Result};
 use crate::pointers::{check, read, string};
-use nfsrdma_rpc::{Binding, Error, Mtu, Nfs, Options, Plan, Procedure, ScopedNet};
+use nfsrdma_rpc::{Error, Mtu, Options, ScopedNet};
 use nfsrdma_soft::Scoped;
 use std::ffi::{CStr, OsStr, c_char};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 use std::time::Duration;
 
-/// NFS's binding for NFS, and this limit on the results of any other program.
-struct AnyProgram(u32);
-
-impl Binding for AnyProgram {
-    fn plan(&self, procedure: Procedure, arguments: &[u8]) -> Plan {
-        match procedure.program {
-            Nfs::PROGRAM => Nfs.plan(procedure, arguments),
-            _ => Plan::new(self.0),
-        }
-    }
-
-    fn result(&self, procedure: Procedure, results: &[u8], nth: usize) -> Option<usize> {
-        Nfs.result(procedure, results, nth)
-    }
-}
-
-/// `Options` needs a `'static` binding, so `max_results` is rounded up to one of these limits: the
-/// powers of two, and `u32::MAX`.
-static BINDINGS: [AnyProgram; 33] = {
-    let mut all = [const { AnyProgram(u32::MAX) }; 33];
-    let mut power = 0;
-    while power < 32 {
-        all[power].0 = 1 << power;
-        power += 1;
-    }
-    all
-};
-
+#[derive(Clone)]
 pub struct Settings {
     pub options: Options,
     pub threaded: bool,
+    pub asks: bool,
+    /// What `options.binding` refers to. It has to outlive every endpoint that is made with them.
+    _binding: Arc<AnyProgram>,
 }
 
 impl Settings {
     /// # Safety
     ///
-    /// `config` is null, or readable for its `size`, and its strings are null or NUL-terminated.
+    /// `config` is null, or readable for its `size`, as is its binding. Its strings are null or
+    /// NUL-terminated. Whatever is made with `options` is dropped before the result's last clone.
     pub unsafe fn read(config: *const nfsrdma_host_config) -> Result<Self> {
         // SAFETY: this function requires `config` to be null or readable for its `size`, and the
         // struct has only integers and raw pointers.
@@ -56,14 +35,23 @@ impl Settings {
         // SAFETY: this function requires each of `config`'s strings to be null or NUL-terminated.
         // They are copied before it returns.
         let [allow, local, pcap, device, dscp] = texts.map(|text| unsafe { string(text) });
-        if config.flags & !(NFSRDMA_HOST_NO_THREAD | NFSRDMA_HOST_NO_OFFLOAD | NFSRDMA_HOST_SHARE)
-            != 0
-        {
+        let known = NFSRDMA_HOST_NO_THREAD
+            | NFSRDMA_HOST_NO_OFFLOAD
+            | NFSRDMA_HOST_SHARE
+            | NFSRDMA_HOST_ASK;
+        if config.flags & !known != 0 {
             return Err(Failure::invalid("flags", "it has unknown bits"));
         }
-        let limit = nonzero(config.max_results).unwrap_or(u32::MAX);
-        let binding = BINDINGS.iter().find(|binding| binding.0 >= limit).unwrap_or(&BINDINGS[32]);
-        let mut options = Options::new(binding);
+        // SAFETY: this function requires the binding to be null or readable for its `size`.
+        let callbacks = unsafe { read(config.binding, "binding")? };
+        if callbacks.reserved != 0 {
+            return Err(Failure::invalid("binding", "`reserved` must be 0"));
+        }
+        // Released programs may rely on the rounding.
+        let rounded = nonzero(config.max_results).and_then(u32::checked_next_power_of_two);
+        let binding = Arc::new(AnyProgram { max_results: rounded.unwrap_or(u32::MAX), callbacks });
+        // SAFETY: this function requires the result, which has the `Arc`, to outlive the reference.
+        let mut options = Options::new(unsafe { &*Arc::as_ptr(&binding) });
         options.allow_scoped = allow.map(networks).transpose()?.unwrap_or_default();
         let local = local.map(local_address).transpose()?;
         options.bind = local.map(|local| local.address);
@@ -76,11 +64,16 @@ impl Settings {
         set_numbers(&config, &mut options)?;
         let threaded = config.flags & NFSRDMA_HOST_NO_THREAD == 0;
         options.share = threaded || config.flags & NFSRDMA_HOST_SHARE != 0;
-        Ok(Self { options, threaded })
+        Ok(Self {
+            options,
+            threaded,
+            asks: config.flags & NFSRDMA_HOST_ASK != 0,
+            _binding: binding,
+        })
     }
 
     /// Calls `open` with the options. An endpoint that would rather not share its UDP port does so if
-    /// the port is taken. Also returns whether a thread keeps a forked child from using the endpoint.
+    /// the port is taken. Also returns whether the endpoint needs a thread, which a child would lack.
     pub fn open<T>(
         &self,
         open: impl Fn(&Options) -> std::result::Result<T, Error>,
@@ -117,8 +110,9 @@ fn set_numbers(config: &nfsrdma_host_config, options: &mut Options) -> Result {
     if options.max_message < 1024 {
         return Err(Failure::invalid("max_message", "at least 1024"));
     }
+    options.chunk_memory = nonzero(config.chunk_memory.try_into().unwrap_or(u32::MAX));
     if let Some(bytes) = nonzero(config.mtu) {
-        let mtu = Mtu::ALL.into_iter().find(|mtu| mtu.bytes() as u64 == bytes.into());
+        let mtu = Mtu::ALL.into_iter().find(|mtu| mtu.bytes() as u64 == u64::from(bytes));
         options.mtu = mtu.ok_or_else(|| Failure::invalid("mtu", "256, 512, 1024, 2048 or 4096"))?;
     }
     options.connect_timeout = time(config.connect_timeout_ms).unwrap_or(options.connect_timeout);

@@ -4,15 +4,21 @@
 //! for C programmers. The libtirpc transports are C, in `tirpc/`, and use that header.
 //!
 //! Each module imports only those before it in this order: `sized`, `abi`, `failure`, `pointers`,
-//! `config`, `event`, `host`, `handle`, `exports`, `nfsd`.
+//! `sanitizer`, `callbacks`, `held`, `config`, `event`, `host`, `ownership`, `handle`, `fork`,
+//! `exports`, `nfsd`.
 
 mod abi;
+mod callbacks;
 mod config;
 mod event;
 mod exports;
 mod failure;
+mod fork;
 mod handle;
+mod held;
 mod host;
 mod nfsd;
+mod ownership;
 mod pointers;
+mod sanitizer;
 mod sized;

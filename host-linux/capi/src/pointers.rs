@@ -113,3 +113,39 @@ pub unsafe fn string<'a>(pointer: *const c_char) -> Option<&'a CStr> {
     // SAFETY: `pointer` is not null, so this function requires it to be a NUL-terminated string.
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })
 }
+
+/// Writes a text and a NUL, unless they need more than `size` bytes.
+///
+/// # Safety
+///
+/// `pointer` is null, or writable for `size` bytes.
+pub unsafe fn write_text(pointer: *mut c_char, size: usize, text: &str, name: &str) -> Result {
+    check(pointer, name)?;
+    if text.len() >= size {
+        let text = format!("the {name} needs at least {} bytes", text.len() + 1);
+        return Err(Failure::of(NFSRDMA_HOST_ERR_SIZE, text));
+    }
+    // SAFETY: `pointer` is not null, so it has `size` bytes, which is more than `text` has.
+    unsafe {
+        pointer.copy_from_nonoverlapping(text.as_ptr().cast(), text.len());
+        pointer.add(text.len()).write(0);
+    }
+    Ok(())
+}
+
+/// The buffers of an array of `struct iovec`. An empty one may be null.
+///
+/// # Safety
+///
+/// `parts` is null, misaligned, or has `count` entries, each of which is readable for `'a`.
+pub unsafe fn gather<'a>(parts: *const libc::iovec, count: usize) -> Result<Vec<&'a [u8]>> {
+    check(parts, "parts")?;
+    if count > libc::UIO_MAXIOV as usize {
+        return Err(Failure::invalid("count", "at most 1024"));
+    }
+    // SAFETY: `check` found `parts` aligned and not null, and this function requires the rest.
+    unsafe {
+        let parts = std::slice::from_raw_parts(parts, count).iter().filter(|part| part.iov_len > 0);
+        parts.map(|part| bytes(part.iov_base.cast(), part.iov_len, "a part")).collect()
+    }
+}

@@ -35,6 +35,15 @@ pub trait Device: Send + 'static {
     fn has_event(&self) -> bool {
         false
     }
+
+    /// Whether the application leaves all the driving to the thread, which then has no
+    /// [`Self::WAKE_DELAY`]. It is asked once.
+    fn relies_on_thread(&self) -> bool {
+        false
+    }
+
+    /// Wakes whoever waits for it, after a panic has made it unusable.
+    fn on_panic(&mut self) {}
 }
 
 /// The device no longer works. The thread ends, so the device itself must report the error in the

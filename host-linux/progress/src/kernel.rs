@@ -1,8 +1,14 @@
 //! The clock and the descriptors that the threads wait on.
 
+use crate::DescriptorSet;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+/// The longest sleep while the application may close the descriptors, after which nothing could wake
+/// the thread.
+const MAX_GUARDED_SLEEP: Duration = Duration::from_secs(1);
 
 /// What a [`crate::ProgressThread`] needs of the operating system. The loom tests replace it.
 pub trait Kernel: Send + Sync + 'static {
@@ -25,6 +31,11 @@ pub trait Kernel: Send + Sync + 'static {
     /// Makes the ready descriptor readable after this long, or for `None` only when a packet is in
     /// the socket. It replaces the earlier setting.
     fn set_ready_after(&self, after: Option<Duration>);
+
+    /// Whether the application has closed the descriptors, whose numbers must then not be used.
+    fn is_lost(&self) -> bool {
+        false
+    }
 }
 
 /// Linux's descriptors for one device.
@@ -34,6 +45,7 @@ pub struct Descriptors {
     /// An eventfd.
     wakeup: Option<OwnedFd>,
     ready: Option<ReadyFd>,
+    guard: Option<Arc<DescriptorSet>>,
 }
 
 /// An epoll descriptor over the socket and a timerfd.
@@ -64,7 +76,7 @@ fn timespec(duration: Duration) -> libc::timespec {
 impl Descriptors {
     /// For a device that is readable through `socket`, with no thread and no ready descriptor yet.
     pub fn new(socket: BorrowedFd<'_>) -> Self {
-        Self { socket: socket.as_raw_fd(), wakeup: None, ready: None }
+        Self { socket: socket.as_raw_fd(), wakeup: None, ready: None, guard: None }
     }
 
     /// Asks for the thread.
@@ -73,6 +85,18 @@ impl Descriptors {
         let wakeup = unsafe { owned(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))? };
         self.wakeup = Some(wakeup);
         Ok(self)
+    }
+
+    /// The numbers of those that it has made.
+    pub fn numbers(&self) -> impl Iterator<Item = RawFd> {
+        let ready = self.ready.iter().flat_map(|ready| [&ready.epoll, &ready.timer]);
+        self.wakeup.iter().chain(ready).map(AsRawFd::as_raw_fd)
+    }
+
+    /// Has `all` checked before each use of the device. Once they are lost, neither this nor the device
+    /// may be dropped.
+    pub fn guarded_by(self, all: Arc<DescriptorSet>) -> Self {
+        Self { guard: Some(all), ..self }
     }
 
     /// Creates the ready descriptor, and returns its number. It is readable while the device has an
@@ -121,10 +145,16 @@ impl Kernel for Descriptors {
         let socket = if for_packets { self.socket } else { -1 };
         let mut entries =
             [wakeup, socket].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-        let limit = timeout.map(timespec);
+        let longest = self.guard.as_ref().map(|_| MAX_GUARDED_SLEEP);
+        let limit = timeout.into_iter().chain(longest).min().map(timespec);
         let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
         // SAFETY: `entries` has two entries, and `limit` is null or points to a local.
         unsafe { libc::ppoll(entries.as_mut_ptr(), 2, limit, std::ptr::null()) > 0 }
+    }
+
+    #[inline]
+    fn is_lost(&self) -> bool {
+        self.guard.as_ref().is_some_and(|all| !all.seems_intact())
     }
 
     #[inline]

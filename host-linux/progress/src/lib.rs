@@ -6,6 +6,7 @@
 //!
 //! All the state that their threads share is in this crate, so that loom can check it.
 
+mod descriptor_set;
 mod device;
 mod kernel;
 mod registry;
@@ -16,8 +17,9 @@ mod sync;
 mod tests;
 mod thread;
 
+pub use descriptor_set::DescriptorSet;
 pub use device::{Device, DeviceFailed, OnPanic};
 pub use kernel::{Descriptors, Kernel};
-pub use registry::Registry;
+pub use registry::{Frozen, Registry};
 pub use signals::with_asynchronous_signals_blocked;
 pub use thread::{Gone, Paused, ProgressThread};

@@ -17,6 +17,8 @@ pub enum Gone {
     Closed,
     /// The progress thread panicked, or another thread did while it had the device locked.
     Panicked,
+    /// The application has closed its descriptors.
+    DescriptorsClosed,
 }
 
 struct State<T> {
@@ -54,6 +56,7 @@ impl<T> Paused<'_, T> {
 impl<T: Device, K: Kernel> ProgressThread<T, K> {
     /// Takes charge of `device`, and starts the thread if `kernel` asks for one.
     pub fn start(device: T, kernel: K) -> io::Result<Self> {
+        let wake_delay = if device.relies_on_thread() { Duration::ZERO } else { T::WAKE_DELAY };
         let mut schedule = Schedule::new(device, kernel.now());
         schedule.flush(&kernel);
         update_ready_fd(&kernel, &schedule.device);
@@ -65,7 +68,9 @@ impl<T: Device, K: Kernel> ProgressThread<T, K> {
         let spawn = || {
             let shared = Arc::clone(&shared);
             let builder = thread::Builder::new().name("nfsrdma".into());
-            with_asynchronous_signals_blocked(|| builder.spawn(move || shared.thread_main()))
+            with_asynchronous_signals_blocked(|| {
+                builder.spawn(move || shared.thread_main(wake_delay))
+            })
         };
         let thread = shared.unlocked.kernel.has_thread().then(spawn).transpose()?;
         Ok(Self { shared, thread: Mutex::new(thread) })
@@ -142,7 +147,9 @@ impl<T: Device, K: Kernel> ProgressThread<T, K> {
     pub fn close(&self) -> Option<T> {
         let schedule = self.shared.lock().schedule.take()?;
         // The thread no longer takes turns, so nothing clears this, and the join is brief.
-        self.kernel().set_wakeup(true);
+        if !self.kernel().is_lost() {
+            self.kernel().set_wakeup(true);
+        }
         lock(&self.thread).take().map(JoinHandle::join);
         Some(schedule.device)
     }
@@ -191,6 +198,9 @@ impl<T: Device, K: Kernel> Shared<T, K> {
         if *panicked {
             return Err(Gone::Panicked);
         }
+        if self.unlocked.kernel.is_lost() {
+            return Err(Gone::DescriptorsClosed);
+        }
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             let result = work(schedule);
             update_ready_fd(&self.unlocked.kernel, &schedule.device);
@@ -213,17 +223,20 @@ impl<T: Device, K: Kernel> Shared<T, K> {
             std::process::abort();
         }
         state.panicked = true;
+        if let Some(schedule) = &mut state.schedule {
+            schedule.device.on_panic();
+        }
         self.unlocked.kernel.set_ready_after(Some(Duration::ZERO));
     }
 
-    fn thread_main(&self) {
+    fn thread_main(&self, wake_delay: Duration) {
         // `run` has already handled a panic under the lock. This also covers the rest of the loop.
-        if catch_unwind(AssertUnwindSafe(|| self.drive_until_gone())).is_err() {
+        if catch_unwind(AssertUnwindSafe(|| self.drive_until_gone(wake_delay))).is_err() {
             self.on_panic(self.lock());
         }
     }
 
-    fn drive_until_gone(&self) {
+    fn drive_until_gone(&self, wake_delay: Duration) {
         let turn = |schedule: &mut Schedule<T>| schedule.turn(&self.unlocked);
         while let Ok(Ok(wait)) = self.run(self.lock_after_waiters(), turn) {
             match wait {
@@ -231,8 +244,8 @@ impl<T: Device, K: Kernel> Shared<T, K> {
                 Wait::Watch(timeout) => _ = self.unlocked.kernel.wait(true, timeout),
                 Wait::Standby => self.stand_by(),
             }
-            if !T::WAKE_DELAY.is_zero() {
-                thread::sleep(T::WAKE_DELAY);
+            if !wake_delay.is_zero() {
+                thread::sleep(wake_delay);
             }
         }
     }

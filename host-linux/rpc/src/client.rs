@@ -1,6 +1,6 @@
 //! A blocking client.
 
-use crate::progress::ProgressThread;
+use crate::progress::{Background, ProgressThread};
 use crate::*;
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 /// One connection, with one call at a time and no authentication.
 ///
-/// After a timeout or a lost connection every call fails: connect anew. For pipelining, callbacks
-/// or credentials, use an [`Endpoint`].
+/// After a timeout or a lost connection every call fails: connect anew. For pipelining or
+/// credentials use a [`SharedClient`], and for callbacks an [`Endpoint`].
 ///
 /// A progress thread acknowledges the server's packets between calls.
 pub struct Client {
-    progress: ProgressThread,
+    progress: ProgressThread<Background>,
     id: ConnectionId,
     xid: u32,
     timeout: Duration,
@@ -37,7 +37,7 @@ impl Client {
         let id = endpoint.connect_and_wait(server)?;
         let xid = RandomState::new().hash_one(server) as u32;
         Ok(Self {
-            progress: ProgressThread::start(endpoint)?,
+            progress: ProgressThread::start(Background(endpoint))?,
             id,
             xid,
             timeout: options.call_timeout,

@@ -1,12 +1,13 @@
 //! Errors, worded so that they can be shown to a user as they are.
 
-use crate::{CallFailure, KernelError, Refusal, SendError};
+use crate::{CallFailure, EngineWait, KernelError, Refusal, SendError};
 use nfsrdma_core::Obstacle;
 use nfsrdma_core::cm::{End, RejectReason};
 use nfsrdma_core::qp::{Failure, Wait};
 use nfsrdma_soft::Scoped;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Why one of our servers refused a connection. The client gets it as the REJ's private data.
@@ -136,6 +137,18 @@ pub enum Error {
     /// No answer came while connecting, for a reason that lies with this machine or the path.
     #[error("cannot connect with {0}: {1}")]
     Obstructed(SocketAddr, Obstacle),
+    /// A call's time was up before it could be sent, so the server has not run it.
+    #[error("the call could not be sent within {0:?}{why}", why = match .1 {
+        Some(wait) => format!(": the connection is waiting for {wait}"),
+        None => String::new(),
+    })]
+    NotSent(Duration, Option<EngineWait>),
+    /// The call was cancelled. The server may or may not run it.
+    #[error("the call was cancelled")]
+    Cancelled,
+    /// The connection that a shared client's calls use has ended, for this reason.
+    #[error(transparent)]
+    Ended(Arc<Error>),
 }
 
 impl Error {
@@ -145,7 +158,9 @@ impl Error {
             Self::NoAnswer(_) | Self::Timeout(..) | Self::Transport(_, Failure::NoAck { .. }) => {
                 true
             }
+            Self::NotSent(..) => true,
             Self::KernelTransport(_, cause) => cause.is_no_answer(),
+            Self::Ended(cause) => cause.is_no_answer(),
             // With the other obstacles, the peer was never asked.
             Self::Obstructed(_, Obstacle::BadIcrc | Obstacle::ReceiveBufferFull) => true,
             _ => false,

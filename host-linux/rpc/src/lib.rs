@@ -1,6 +1,9 @@
 //! ONC RPC over RDMA on Linux: on the kernel's RDMA devices, or with no root and no RDMA card.
 //!
-//! - [`Client`] and [`Server`] are blocking, and deal in a procedure's arguments and results.
+//! - [`Client`] and [`Server`] are blocking, and deal in a procedure's arguments and results. Workers
+//!   answer a server's calls through a [`Responder`].
+//! - [`SharedClient`] has many calls in flight, from any threads.
+//! - `AsyncClient` and `AsyncServer`, with the `tokio` feature, are the same for tasks.
 //! - [`Endpoint`] is non-blocking, with one descriptor for your own event loop. It deals in whole
 //!   RPC messages, and adds pipelining and callbacks.
 //! - [`Relay`] joins TCP to RDMA: the gateway and the proxy.
@@ -26,25 +29,33 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![deny(missing_debug_implementations)]
 
+#[cfg(feature = "tokio")]
+mod asynchronous;
 mod backend;
+mod buffers;
 mod client;
 mod dscp;
 mod endpoint;
 mod error;
+mod loans;
 mod options;
 mod progress;
 mod relay;
 mod server;
+mod shared;
 mod team;
 mod throttle;
 mod zone;
 
+#[cfg(feature = "tokio")]
+pub use asynchronous::{AsyncClient, AsyncServer};
 pub use backend::ConnectionId;
 #[doc(hidden)]
 pub use backend::check_soft_address;
+pub use buffers::{MessageBuffer, OwnBuffers, OwnedMessage, Reply};
 pub use client::Client;
 pub use dscp::Dscp;
 pub use endpoint::{Endpoint, EndpointEvent};
@@ -53,14 +64,17 @@ pub use options::{DeviceChoice, Options};
 #[doc(hidden)]
 pub use relay::operation;
 pub use relay::{Relay, Upstream};
-pub use server::{Call, Server};
+pub use server::{Call, Request, Responder, Server};
+pub use shared::{CallBuilder, PendingCall, SharedClient};
 pub use team::MAX_THREADS;
 pub use zone::ScopedNet;
 
+pub use bytes::{Bytes, BytesMut};
 pub use ipnet::IpNet;
 pub use nfsrdma_core::Mtu;
 pub use nfsrdma_core::rpc::message::{CallHeader, Procedure, Refusal, ReplyHeader};
 pub use nfsrdma_core::rpc::{
-    Binding, CallFailure, Counters, Event as Message, NFS_PORT, Nfs, Opaque, Plan, SendError, Terms,
+    Binding, CallFailure, Counters, Event as Message, NFS_PORT, Nfs, Opaque, Plan, SendError,
+    Terms, Wait as EngineWait,
 };
 pub use nfsrdma_verbs::Error as KernelError;

@@ -103,6 +103,13 @@ pub struct Options {
     /// which takes a thread. The default is on. Turn it off for an endpoint that a forked child is to
     /// go on with, and for a program that must have no threads.
     pub share: bool,
+    /// The bytes of chunk buffers for each connection, in each direction, up to 1 GiB. They limit
+    /// the long messages that are in flight or kept. The default has room for sixteen of 1 MiB, and
+    /// for four of the longest.
+    ///
+    /// A kernel device pins them all. So there the default is only four of the longest, for a server
+    /// or under a memlock limit. A [`crate::Relay`] has that default on any device.
+    pub chunk_memory: Option<u32>,
     /// The `nfsrdma` command, if a process of it is to tell the peers when this one dies.
     #[doc(hidden)]
     pub watcher: Option<PathBuf>,
@@ -145,6 +152,7 @@ impl std::fmt::Debug for Options {
             .field("zone", &self.zone)
             .field("allow_scoped", &self.allow_scoped)
             .field("share", &self.share)
+            .field("chunk_memory", &self.chunk_memory)
             .finish_non_exhaustive()
     }
 }
@@ -175,6 +183,7 @@ impl Options {
             zone: 0,
             allow_scoped: Vec::new(),
             share: true,
+            chunk_memory: None,
             watcher: None,
             usual_message: None,
             machine: Machine::REAL,
@@ -211,6 +220,21 @@ impl Options {
         in_allow || self.allow_scoped.iter().any(|network| network.contains(peer))
     }
 
+    fn usual_len(&self) -> u32 {
+        self.usual_message.unwrap_or(u32::MAX).min(self.max_message)
+    }
+
+    /// The chunk memory for one message, with twice the inline size to spare.
+    fn room_for(&self, len: u32) -> u32 {
+        (len.min(128 << 20) + self.inline_size.min(1 << 18) * 2).next_multiple_of(1 << 17)
+    }
+
+    /// [`Self::chunk_memory`], with the smaller default.
+    pub(crate) fn modest_chunk_memory(&self) -> u32 {
+        let default = self.room_for(self.max_message).max(self.room_for(self.usual_len()) * 4);
+        self.chunk_memory.unwrap_or(default)
+    }
+
     pub(crate) fn engine_config(&self, role: Role) -> Result<Config, Error> {
         let invalid = |field, reason| Err(nfsrdma_core::Error::Invalid { field, reason }.into());
         if !(1..=1 << 16).contains(&self.max_connections) {
@@ -227,11 +251,12 @@ impl Options {
         config.back_credits = self.back_credits;
         config.inline_size = self.inline_size;
         config.max_message = self.max_message;
-        let usual = self.usual_message.unwrap_or(u32::MAX).min(self.max_message);
-        config.max_unknown_reply = usual;
-        // Room in each direction for four messages, each with twice the inline size to spare.
-        let room = |len: u32| (len + self.inline_size.min(1 << 18) * 2).next_multiple_of(1 << 17);
-        config.chunk_memory = room(self.max_message).max(room(usual) * 4);
+        config.max_unknown_reply = self.usual_len();
+        let linux_transfer = Config::new(role, self.binding).max_message;
+        // A process with 32-bit addresses could not map that much for each of its connections.
+        let count = if usize::BITS > 32 { 16 } else { 4 };
+        let generous = self.room_for(self.usual_len().min(linux_transfer)) * count;
+        config.chunk_memory = self.chunk_memory.unwrap_or(generous.max(self.modest_chunk_memory()));
         config.check()?;
         Ok(config)
     }

@@ -117,9 +117,10 @@ fn queued_replies_hold_back_further_calls_and_are_sent_before_the_server_goes() 
     const CALLS: u32 = 16;
     const LEN: usize = 200_000;
     // The server has chunk memory for only five such replies.
-    let (mut server, address, mut options) =
-        server("127.0.0.1", |options| options.max_message = LEN as u32 + 24);
-    options.max_message = 1 << 20;
+    let (mut server, address, mut options) = server("127.0.0.1", |options| {
+        (options.max_message, options.chunk_memory) = (LEN as u32 + 24, Some(1 << 20))
+    });
+    (options.max_message, options.chunk_memory) = (1 << 20, None);
     options.binding = &Opaque { max_results: LEN as u32 };
     let mut client = Endpoint::client(address.ip(), &options).unwrap();
     // The progress thread accepts the client, as nothing has called `next_call` yet.

@@ -9,6 +9,7 @@ use crate::packet_io::{PacketIo, SendStats};
 use crate::send_queue::SendQueue;
 use crate::share::{Membership, PortClaim, PortUse, Scope};
 use crate::socket::Granted;
+use crate::unplugged::Unplugged;
 use crate::watch::{Watched, Watcher};
 use crate::{Error, Heap, Options, Scoped, SocketCounters, sleep_on};
 use nfsrdma_core::{Connection, Device, DeviceConfig, DeviceStorage, Instant, Memory, Obstacle};
@@ -21,6 +22,8 @@ use std::time::Duration;
 /// How often one flush fills the send queue at most, so that a long transfer does not keep the
 /// device from receiving its ACKs.
 const MAX_FILLS: usize = 16;
+/// Room for the 256 packets that the core can keep. Its pages are touched only after a loss.
+const REORDER_BYTES: usize = 256 * (nfsrdma_core::wire::MAX_PACKET + 8);
 
 /// A software RDMA device on a UDP socket. Its descriptor is readable when packets wait.
 pub struct SoftDevice {
@@ -28,6 +31,8 @@ pub struct SoftDevice {
     close_on_fork: Option<CloseOnFork>,
     core: Device<Heap>,
     io: Box<dyn PacketIo>,
+    /// See [`Self::set_unplugged`].
+    unplugged: Vec<IpAddr>,
     queue: SendQueue,
     stats: SendStats,
     /// The descriptors that `io` owns.
@@ -85,9 +90,13 @@ impl SoftDevice {
         // The kernel's overhead for each packet takes up to half of that.
         config.window_bytes =
             config.window_bytes.min(u32::try_from(granted.receive_buffer / 2).unwrap_or(u32::MAX));
+        config.long_window_bytes = config.window_bytes * 16;
+        let mut core = Device::new(&config, DeviceStorage::allocate(&options.limits));
+        core.lend_reorder_buffer(vec![0; REORDER_BYTES].into());
         Ok(Self {
-            core: Device::new(&config, DeviceStorage::allocate(&options.limits)),
+            core,
             io,
+            unplugged: Vec::new(),
             queue: SendQueue::new(),
             stats: SendStats::default(),
             descriptors: granted.descriptors,
@@ -208,10 +217,21 @@ impl SoftDevice {
     /// does not keep its ports and connections alive. The child can then no longer use the device.
     #[doc(hidden)]
     pub fn close_on_fork(&mut self) {
+        self.close_on_fork = Some(CloseOnFork::new(self.all_descriptors()));
+    }
+
+    /// The descriptors that keep its ports and connections alive.
+    #[doc(hidden)]
+    pub fn all_descriptors(&self) -> Vec<RawFd> {
         let threads = self.membership.iter().flat_map(Membership::descriptors);
         let watcher = self.watched.iter().flat_map(|watched| watched.watcher.descriptors());
-        let all = self.descriptors.iter().copied().chain(threads).chain(watcher);
-        self.close_on_fork = Some(CloseOnFork::new(all.collect()));
+        self.descriptors.iter().copied().chain(threads).chain(watcher).collect()
+    }
+
+    /// Drops every packet from or to these addresses of its own, as if their links were down.
+    #[doc(hidden)]
+    pub fn set_unplugged(&mut self, addresses: Vec<IpAddr>) {
+        self.unplugged = addresses;
     }
 
     /// Hands one batch of arrived packets to the device, without waiting.
@@ -219,8 +239,8 @@ impl SoftDevice {
         // An owner that polls mostly finds nothing, and then the clock is not read.
         let epoch = self.epoch;
         let now = LazyCell::new(|| since(epoch));
-        let result =
-            self.io.receive(self.receive_budget, &mut |envelope, packets, segment_size| {
+        let result = Unplugged(&mut *self.io, &self.unplugged).with(|io| {
+            io.receive(self.receive_budget, &mut |envelope, packets, segment_size| {
                 self.last_packet = Some(*now);
                 let received =
                     self.core.receive_many(*now, memory, envelope, packets, segment_size);
@@ -230,7 +250,8 @@ impl SoftDevice {
                         self.stats.obstacles.note(Some(envelope.source), Obstacle::BadIcrc);
                     }
                 }
-            });
+            })
+        });
         let received = result.map_err(|error| Error::System("receive", error))?;
         self.more_to_receive = received.more;
         self.stats.counters.misaddressed += u64::from(received.misaddressed);
@@ -255,7 +276,8 @@ impl SoftDevice {
                 let resent = self.core.counters().packets_resent != resent_before;
                 self.carrier.check(&self.queue, resent, &mut self.stats.obstacles);
             }
-            self.queue.flush(&mut *self.io, &mut self.stats, self.more_to_send);
+            Unplugged(&mut *self.io, &self.unplugged)
+                .with(|io| self.queue.flush(io, &mut self.stats, self.more_to_send));
             if self.queue.is_blocked() || !self.more_to_send {
                 break;
             }

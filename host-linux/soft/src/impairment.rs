@@ -62,6 +62,19 @@ struct Impaired {
 }
 
 impl Impaired {
+    /// Sends the packets from where they lie, or else queues them. The queue must be empty.
+    fn send_intact(&mut self, buffer: &[u8], batch: &GsoBatch, stats: &mut SendStats) {
+        if batch.len > 0 && self.inner.send(buffer, &[*batch], false, stats) == 0 {
+            let packets = (0..).zip(batch.packets(buffer));
+            packets.for_each(|(ident, packet)| self.enqueue((batch.route, ident), packet));
+        }
+    }
+
+    fn enqueue(&mut self, header: (Route, u16), packet: &[u8]) {
+        let queued = self.queue.push_copy(true, header, packet);
+        assert!(queued, "the packets of one batch fit in an empty queue");
+    }
+
     /// Sends what the queue has, and the held packets that are due, until `inner` is full.
     fn send_due(&mut self, now: Duration, stats: &mut SendStats) {
         loop {
@@ -101,14 +114,25 @@ impl PacketIo for Impaired {
             if self.queue.is_blocked() {
                 return taken;
             }
+            // The packets before the first fault keep their positions, and so their ICRCs.
+            let mut intact = GsoBatch { len: 0, ..*batch };
+            let mut is_intact = true;
             for (ident, packet) in (0..).zip(batch.packets(buffer)) {
-                let header = (batch.route, ident);
-                if self.outgoing.apply(now, header, packet) {
-                    let queued = self.queue.push_copy(true, header, packet);
-                    assert!(queued, "the packets of one batch fit in an empty queue");
+                let passes = self.outgoing.apply(now, (batch.route, ident), packet);
+                if passes && is_intact {
+                    intact.len += packet.len();
+                    continue;
+                }
+                if std::mem::take(&mut is_intact) {
+                    self.send_intact(buffer, &intact, stats);
+                }
+                if passes {
+                    self.enqueue((batch.route, ident), packet);
                 }
             }
-            // Flushing each batch apart keeps the positions, and so the ICRCs, of an intact one.
+            if is_intact {
+                self.send_intact(buffer, &intact, stats);
+            }
             self.queue.flush(&mut *self.inner, stats, false);
         }
         batches.len()

@@ -27,6 +27,7 @@ mod sleep;
 mod socket;
 #[cfg(test)]
 mod tests;
+mod unplugged;
 mod watch;
 
 // The hidden items are for this project's other crates, and are not part of the stable interface.

@@ -8,6 +8,7 @@ use nfsrdma_core::rpc::{self, ChannelError, Span, Work};
 use nfsrdma_core::{Access, Key, Mtu, Remote};
 use std::net::SocketAddr;
 use std::slice;
+use std::sync::Arc;
 use std::time::Instant;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,7 +45,7 @@ pub(crate) struct Watchdog {
 pub(crate) struct Connection {
     pub queues: Option<Queues>,
     pub id: Option<CmId>,
-    pub arena: Option<MmapRaw>,
+    pub arena: Option<Arc<MmapRaw>>,
     pub adapter: Token,
     pub stage: Stage,
     pub peer: SocketAddr,
@@ -119,6 +120,24 @@ impl Channel<'_> {
         })
     }
 
+    /// Registers memory outside the arena, until [`rpc::Channel::conceal`]. A failure, as at the
+    /// memlock limit, leaves the connection as it was.
+    ///
+    /// # Safety
+    ///
+    /// Until then, or until the connection ends, the memory stays allocated and the peer may do with
+    /// it what `access` says.
+    pub unsafe fn register(
+        &mut self,
+        start: *mut u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Remote, ChannelError> {
+        let queues = self.connection.queues.as_mut().ok_or(ChannelError)?;
+        // SAFETY: that function requires the same as this one.
+        unsafe { queues.memory.add_external(start, len, access) }.map_err(|_| ChannelError)
+    }
+
     /// A refused post leaves the queue pair as it was. So if the provider lacks this operation, the
     /// message goes as a plain SEND, and the client invalidates its key itself.
     fn send_with_invalidate(&mut self, id: u32, span: Span, key: Key) -> Result<(), ChannelError> {
@@ -167,9 +186,13 @@ impl rpc::Channel for Channel<'_> {
     }
 
     fn expose(&mut self, span: Span, access: Access) -> Result<Remote, ChannelError> {
-        self.with_queues(|queues| queues.remote(span, access))
+        self.with_queues(|queues| queues.memory.remote(span, access))
     }
 
-    /// The pools are registered once, so a key stays valid until its connection ends.
-    fn conceal(&mut self, _: Key) {}
+    /// The pools are registered once, so their keys stay valid until the connection ends.
+    fn conceal(&mut self, key: Key) {
+        if let Some(queues) = &mut self.connection.queues {
+            queues.memory.remove_external(key);
+        }
+    }
 }

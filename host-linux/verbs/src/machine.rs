@@ -1,13 +1,14 @@
 //! Everything that the host asks of the machine, as tables that a test can replace.
 
-use crate::Error;
+use crate::{Error, loading};
 use libc::sockaddr;
 use nfsrdma_abi::*;
 use rustix::process::{Resource, getrlimit};
 use std::ffi::{c_int, c_uint, c_void};
+use std::fs::DirEntry;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 
 /// A machine's RDMA devices, addresses and libraries.
 #[derive(Clone, Copy)]
@@ -25,13 +26,25 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// Whether this process may pin only so much memory.
+    pub fn has_memlock_limit(&self) -> bool {
+        (self.memlock)().is_some()
+    }
+
     /// The machine that this process runs on.
     pub const REAL: Self = Self { devices, addresses, memlock, sysfs: || "/sys".into(), library };
 }
 
 fn devices() -> Vec<String> {
     let entries = std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.map(|entry| entry.file_name().display().to_string()).collect();
+    // Under `nfsrdma run`, the software device is listed there.
+    let is_ours = |entry: &DirEntry| {
+        std::fs::read(entry.path().join("hca_type")).is_ok_and(|text| text == b"nfsrdma\n")
+    };
+    let mut names: Vec<_> = entries
+        .filter(|entry| !is_ours(entry))
+        .map(|entry| entry.file_name().display().to_string())
+        .collect();
     names.sort();
     names
 }
@@ -51,9 +64,19 @@ fn memlock() -> Option<u64> {
     getrlimit(Resource::Memlock).current
 }
 
+/// librdmacm opens each device once for good, and the kernel lets no child of a `fork` use that context.
+/// So a child gets a copy of librdmacm of its own.
 fn library() -> Result<&'static Library, Error> {
-    static LOADED: OnceLock<Library> = OnceLock::new();
-    LOADED.get().map_or_else(|| Library::load().map(|new| LOADED.get_or_init(|| new)), Ok)
+    static LOADED: Mutex<Option<(u32, &'static Library)>> = Mutex::new(None);
+    let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+    let process = std::process::id();
+    let cm = match *loaded {
+        Some((owner, library)) if owner == process => return Ok(library),
+        Some((_, parents)) => loading::copy_of(parents.rdma_listen as *const c_void)?,
+        None => loading::open("librdmacm.so.1")?,
+    };
+    let library = Box::leak(Box::new(Library::load(loading::open("libibverbs.so.1")?, cm)?));
+    Ok(loaded.insert((process, library)).1)
 }
 
 /// Proof that a [`Library`] was loaded from rdma-core, or was built in `unsafe` code. Without this
@@ -71,17 +94,8 @@ impl Contract {
 
 type InitQpAttr = unsafe extern "C" fn(*mut rdma_cm_id, *mut ibv_qp_attr, *mut c_int) -> c_int;
 
-fn load_init_qp_attr() -> Option<InitQpAttr> {
-    // SAFETY: librdmacm's initialisers have no preconditions, and the type is the prototype in
-    // rdma_cma.h. `ManuallyDrop` keeps the library loaded for good, so the pointer stays valid.
-    unsafe {
-        let file = std::mem::ManuallyDrop::new(libloading::Library::new("librdmacm.so.1").ok()?);
-        file.get(b"rdma_init_qp_attr").ok().map(|symbol| *symbol)
-    }
-}
-
 macro_rules! functions {
-    ($($file:literal { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* })*) => {
+    ($($file:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* })*) => {
         /// The exported functions that the host calls. Posting and polling go through the table in
         /// a device's context, as they do in `verbs.h`.
         #[allow(missing_docs)]
@@ -93,17 +107,12 @@ macro_rules! functions {
         }
 
         impl Library {
-            fn load() -> Result<Self, Error> {
-                let missing = |error: libloading::Error| Error::NoLibrary(error.to_string());
-                $(
-                    // SAFETY: rdma-core's initialisers have no preconditions. `ManuallyDrop` keeps
-                    // the library loaded for good, so the function pointers stay valid.
-                    let file = unsafe { libloading::Library::new($file) }.map_err(missing)?;
-                    let file = std::mem::ManuallyDrop::new(file);
-                    // SAFETY: each type is the function's prototype in rdma-core's headers.
-                    $(let $name = *unsafe { file.get(stringify!($name).as_bytes()) }.map_err(missing)?;)*
-                )*
-                let rdma_init_qp_attr = load_init_qp_attr();
+            fn load($($file: &'static loading::File),*) -> Result<Self, Error> {
+                // SAFETY: each type is the function's prototype in rdma-core's headers, and the files
+                // stay loaded for good.
+                $($(let $name = *unsafe { $file.get(stringify!($name).as_bytes()) }.map_err(loading::missing)?;)*)*
+                // SAFETY: likewise.
+                let rdma_init_qp_attr = [$($file),*].into_iter().find_map(|file| unsafe { file.get(b"rdma_init_qp_attr") }.ok().map(|symbol| *symbol));
                 Ok(Self { contract: Contract(()), rdma_init_qp_attr, $($($name,)*)* })
             }
         }
@@ -111,7 +120,7 @@ macro_rules! functions {
 }
 
 functions! {
-    "libibverbs.so.1" {
+    verbs {
         ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
         ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
         ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
@@ -126,7 +135,7 @@ functions! {
         ibv_get_cq_event(*mut ibv_comp_channel, *mut *mut ibv_cq, *mut *mut c_void) -> c_int;
         ibv_ack_cq_events(*mut ibv_cq, c_uint);
     }
-    "librdmacm.so.1" {
+    cm {
         rdma_create_event_channel() -> *mut rdma_event_channel;
         rdma_destroy_event_channel(*mut rdma_event_channel);
         rdma_get_cm_event(*mut rdma_event_channel, *mut *mut rdma_cm_event) -> c_int;

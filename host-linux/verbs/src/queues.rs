@@ -1,15 +1,15 @@
-//! One connection's objects on a device: a protection domain, three memory regions, a completion
-//! queue and a queue pair. They are made once, and nothing is registered afterwards.
+//! One connection's completion queue and queue pair on a device.
 
 use crate::adapter::Adapter;
 use crate::cm::CmId;
-use crate::error::{check, system};
+use crate::error::check;
 use crate::owned::Owned;
+use crate::registration::Registration;
 use crate::{Error, Token};
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::MmapRaw;
 use nfsrdma_abi::*;
-use nfsrdma_core::rpc::{Config, Role, Span, Work};
-use nfsrdma_core::{Access, Key, Remote, WorkKind};
+use nfsrdma_core::rpc::{Config, Work};
+use nfsrdma_core::{Remote, WorkKind};
 use std::ffi::c_int;
 use std::io::ErrorKind;
 use std::ptr::{null_mut, without_provenance_mut};
@@ -29,81 +29,12 @@ pub(crate) struct WorkCompletion {
     pub outcome: Result<u32, Error>,
 }
 
-struct Region {
-    span: Span,
-    /// What the peer may do with it.
-    remote: Access,
-    mr: Owned<ibv_mr>,
-}
-
-/// An arena's registration. It has its own protection domain, so its keys are useless on any other
-/// connection.
-pub(crate) struct Registration {
-    regions: Vec<Region>,
-    pd: Owned<ibv_pd>,
-}
-
 /// It must be dropped before its CM ID, its adapter and its arena.
 pub(crate) struct Queues {
     /// The CM ID, which `rdma_destroy_qp` takes in place of the queue pair.
     qp: Owned<rdma_cm_id, ()>,
     cq: Owned<ibv_cq>,
-    memory: Registration,
-}
-
-/// Fresh zeroed memory, so that a peer never sees what another connection left.
-pub(crate) fn map_arena(config: &Config) -> Result<MmapRaw, Error> {
-    let arena = MmapOptions::new().len(config.arena_len()).map_anon();
-    // On an older kernel, copy-on-write after a fork would give the parent new pages while the
-    // device kept using the old ones.
-    let arena = arena.and_then(|arena| arena.advise(Advice::DontFork).map(|()| arena.into()));
-    arena.map_err(system("map a connection's memory"))
-}
-
-impl Registration {
-    /// It must be dropped before `adapter` and `arena`.
-    pub fn new(adapter: &Adapter, config: &Config, arena: &MmapRaw) -> Result<Self, Error> {
-        let (library, chunks) = (adapter.library, config.chunk_memory);
-        let buffers = config.arena_len() as u32 - 2 * chunks;
-        let client = |access| if config.role == Role::Client { access } else { Access::empty() };
-        let pools = [
-            (Span { offset: 0, len: buffers }, Access::empty()),
-            (Span { offset: buffers, len: chunks }, client(Access::REMOTE_WRITE)),
-            (Span { offset: buffers + chunks, len: chunks }, client(Access::REMOTE_READ)),
-        ];
-        // SAFETY: `adapter` keeps its context open, and nothing else destroys the new protection
-        // domain.
-        let pd = unsafe {
-            let pd = (library.ibv_alloc_pd)(adapter.context());
-            Owned::new(pd, library.ibv_dealloc_pd, "make a protection domain")?
-        };
-        let register = |(span, remote): (Span, Access)| {
-            let start = arena.as_mut_ptr().wrapping_add(span.offset as usize).cast();
-            let access = (remote | Access::LOCAL_WRITE).bits().into();
-            // SAFETY: the three pools add up to `config.arena_len()`, the length of `arena`, so the
-            // range is mapped. The caller drops this before `arena`, and `regions` is dropped
-            // before `pd`.
-            let mr = unsafe {
-                let mr = (library.ibv_reg_mr)(pd.get(), start, span.len as usize, access);
-                Owned::new(mr, library.ibv_dereg_mr, "register memory")?
-            };
-            Ok(Region { span, remote, mr })
-        };
-        let regions = pools.into_iter().filter(|(span, _)| span.len > 0).map(register);
-        Ok(Self { regions: regions.collect::<Result<_, Error>>()?, pd })
-    }
-
-    /// The region that holds all of `span`, and the span's address.
-    fn find(&self, span: Span) -> Option<(&Region, ibv_mr, u64)> {
-        self.regions.iter().find_map(|region| {
-            let skip = span.offset.checked_sub(region.span.offset)?;
-            (span.len <= region.span.len.checked_sub(skip)?).then_some(())?;
-            // SAFETY: `region` owns the `ibv_mr`, and libibverbs does not change it after
-            // registration.
-            let mr = unsafe { *region.mr.get() };
-            Some((region, mr, mr.addr.expose_provenance() as u64 + u64::from(skip)))
-        })
-    }
+    pub memory: Registration,
 }
 
 impl Queues {
@@ -163,13 +94,6 @@ impl Queues {
         check(unsafe { notify(self.cq.get(), 0) }, doing)
     }
 
-    /// How the peer addresses a span, if its region allows this access.
-    pub fn remote(&self, span: Span, access: Access) -> Result<Remote, Error> {
-        let found = self.memory.find(span).filter(|(region, ..)| region.remote.contains(access));
-        let (_, mr, address) = found.ok_or_else(|| outside_region("expose a chunk"))?;
-        Ok(Remote { address, key: Key(mr.rkey) })
-    }
-
     pub fn post(&mut self, id: u32, work: Work) -> Result<(), Error> {
         let doing = "post a work request";
         let (span, kind, opcode, remote) = match work {
@@ -181,8 +105,7 @@ impl Queues {
             Work::Write(span, remote) => (span, 2, IBV_WR_RDMA_WRITE, remote),
             Work::Read(span, remote) => (span, 3, IBV_WR_RDMA_READ, remote),
         };
-        let (_, mr, addr) = self.memory.find(span).ok_or_else(|| outside_region(doing))?;
-        let mut sge = ibv_sge { addr, length: span.len, lkey: mr.lkey };
+        let mut sge = self.memory.sge(span)?;
         // mlx4 reads an SGE of length 0 as 2 GiB, so an empty span is posted with no SGE.
         let (sg_list, num_sge) = (&raw mut sge, c_int::from(span.len > 0));
         let wr_id = kind << 32 | u64::from(id);
@@ -240,8 +163,4 @@ impl Queues {
 
 fn provided<F>(function: Option<F>, doing: &'static str) -> Result<F, Error> {
     function.ok_or_else(|| Error::System(doing, ErrorKind::Unsupported.into()))
-}
-
-fn outside_region(doing: &'static str) -> Error {
-    Error::System(doing, std::io::Error::other("it lies outside its memory region"))
 }

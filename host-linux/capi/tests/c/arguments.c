@@ -140,20 +140,6 @@ static void bad_handles_are_refused(void)
     OK(nfsrdma_host_close(server));
 }
 
-static void child_can_use_only_an_endpoint_without_a_thread(uint32_t flags)
-{
-    nfsrdma_host_endpoint *server;
-    int status;
-    OK(nfsrdma_host_listen(address, PORT, CONFIG(.flags = flags), &server));
-    usleep(100000);
-    pid_t child = fork();
-    if (child == 0)
-        _exit(-nfsrdma_host_close(server));
-    CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
-    CHECK(-WEXITSTATUS(status) == (flags == NFSRDMA_HOST_NO_THREAD ? NFSRDMA_HOST_OK : NFSRDMA_HOST_ERR_STALE));
-    OK(nfsrdma_host_close(server));
-}
-
 static void only_an_endpoint_without_a_thread_keeps_its_address_to_itself(void)
 {
     nfsrdma_host_endpoint *first, *second;
@@ -193,9 +179,6 @@ int main(int argc, char **argv)
     structs_can_grow_but_not_shrink();
     device_is_named_and_optional();
     bad_handles_are_refused();
-    child_can_use_only_an_endpoint_without_a_thread(0);
-    child_can_use_only_an_endpoint_without_a_thread(NFSRDMA_HOST_NO_THREAD);
-    child_can_use_only_an_endpoint_without_a_thread(NFSRDMA_HOST_NO_THREAD | NFSRDMA_HOST_SHARE);
     only_an_endpoint_without_a_thread_keeps_its_address_to_itself();
     child_does_not_hold_its_parents_port();
     return 0;

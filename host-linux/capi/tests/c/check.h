@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <nfsrdma_host.h>
 #include <poll.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

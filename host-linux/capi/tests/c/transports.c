@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <rpc/rpc.h>
 
-enum { SLEEP = 1, WHO, SILENT, COUNT, FILL, STRICT, QUIT };
+enum { SLEEP = 1, WHO, SILENT, COUNT, FILL, STRICT, SOCKET, HANG_UP, QUIT };
 
 /* Longer than a peer that acknowledges nothing lasts: eight tries of 0.54 s. */
 enum { PAUSE_MS = 6500 };
@@ -39,6 +39,12 @@ static void dispatch(struct svc_req *request, SVCXPRT *transport)
     case COUNT: number = silent_calls; break;
     case FILL: svc_sendreply(transport, (xdrproc_t)filler, &number); return;
     case STRICT: return svcerr_weakauth(transport);
+    case SOCKET:
+        CHECK(!getsockopt(transport->xp_fd, SOL_SOCKET, SO_TYPE, &number, &(socklen_t){sizeof number}));
+        CHECK(number == SOCK_STREAM && !strcmp(transport->xp_netid, "tcp"));
+        number = transport->xp_fd;
+        break;
+    case HANG_UP: svc_destroy(transport); return;
     case QUIT: svc_exit(); break;
     default: return svcerr_noproc(transport);
     }
@@ -145,6 +151,17 @@ static void late_reply_is_not_taken_for_the_next(CLIENT *client)
     CHECK(!call(client, SLEEP, 1) && result == 1);
 }
 
+static void each_connection_has_a_transport_of_its_own(CLIENT *client)
+{
+    CLIENT *other = connect_with(NULL);
+    CHECK(!call(client, SOCKET, 0));
+    u_int first = result;
+    CHECK(!call(other, SOCKET, 0) && result != first);
+    CHECK(call(other, HANG_UP, 0) == RPC_CANTRECV);
+    CHECK(!call(client, SOCKET, 0) && result == first);
+    clnt_destroy(other);
+}
+
 static void *sleep_in_server(void *client)
 {
     CHECK(!call(client, SLEEP, PAUSE_MS));
@@ -181,6 +198,7 @@ int main(int argc, char **argv)
     oversized_messages_fail_only_their_call(client);
     unanswered_calls_return_their_credits(client);
     late_reply_is_not_taken_for_the_next(client);
+    each_connection_has_a_transport_of_its_own(client);
     neither_a_slow_server_nor_an_idle_client_looks_dead(client);
 
     CHECK(!call(client, QUIT, 0));

@@ -3,13 +3,15 @@
 use super::{Backend, Cause, Channel, Engine, Event, Local, Opened, QpStatus, start_engine};
 use crate::team::Chooser;
 use crate::{ConnectionId, Denial, Dscp, Error, KernelError, Options};
-use nfsrdma_core::rpc::Config;
+use memmap2::MmapRaw;
+use nfsrdma_core::rpc::{Config, Role};
 use nfsrdma_core::wire::UDP_PORT;
 use nfsrdma_core::{DeviceCounters, qp};
 use nfsrdma_soft::Scoped;
 use nfsrdma_verbs::{self as verbs, Host, Token};
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(super) struct Kernel {
@@ -48,10 +50,15 @@ impl Kernel {
         let stall_timeout = options.stall_timeout + transfer_time;
         let mut host = Host::open(&options.machine, address.with_port(0), name, stall_timeout)?;
         host.set_traffic_class(options.dscp.map(Dscp::traffic_class));
+        // All of an arena is pinned, which a server does for each client, and memlock may limit.
+        let mut config = *config;
+        if config.role == Role::Server || options.machine.has_memlock_limit() {
+            config.chunk_memory = options.modest_chunk_memory();
+        }
         Ok(Self {
             name: device_names(&host),
             host,
-            config: *config,
+            config,
             connect_timeout: options.connect_timeout,
             counters: DeviceCounters::default(),
         })
@@ -125,6 +132,10 @@ impl Backend for Kernel {
     /// The descriptors are librdmacm's.
     fn close_on_fork(&mut self) {}
 
+    fn descriptors(&self) -> Vec<RawFd> {
+        self.host.descriptors()
+    }
+
     /// There is nothing to wait for: the kernel finishes the disconnections by itself.
     fn shut_down(&mut self, _: Instant) {
         self.host.unlisten();
@@ -132,6 +143,10 @@ impl Backend for Kernel {
 
     fn channel(&mut self, id: ConnectionId) -> Option<Channel<'_>> {
         self.host.channel(token(id)).map(Channel::Kernel)
+    }
+
+    fn arena(&self, id: ConnectionId) -> Option<Arc<MmapRaw>> {
+        self.host.arena(token(id)).cloned()
     }
 
     fn query(&self, id: ConnectionId) -> QpStatus {

@@ -12,6 +12,7 @@ pub use udp_port::check_soft_address;
 
 use crate::team::Member;
 use crate::{Denial, DeviceChoice, Error, KernelError, Mtu, Options};
+use memmap2::MmapRaw;
 use nfsrdma_core::cm::End;
 use nfsrdma_core::rpc::{self, Config, Slot};
 use nfsrdma_core::storage::Allocate;
@@ -19,7 +20,8 @@ use nfsrdma_core::wire::UDP_PORT;
 use nfsrdma_core::{DeviceCounters, Obstacle, QpCounters, qp};
 use nfsrdma_soft::{Heap, Scoped};
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, RawFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Names one of an endpoint's connections. It is never used for another.
@@ -49,11 +51,15 @@ pub(crate) trait Backend: AsFd + Send + Sync {
     fn close(&mut self, id: ConnectionId);
     /// Keeps forked children from holding the device's sockets, and so from using it.
     fn close_on_fork(&mut self);
+    /// The descriptors that keep its ports and connections alive.
+    fn descriptors(&self) -> Vec<RawFd>;
     /// Stops listening, and waits until `deadline` at most for closed connections' DREPs.
     fn shut_down(&mut self, deadline: Instant);
 
     /// The engine's access to a connection's queue pair and arena.
     fn channel(&mut self, id: ConnectionId) -> Option<Channel<'_>>;
+    /// A connection's arena, which stays mapped for as long as anything refers to it.
+    fn arena(&self, id: ConnectionId) -> Option<Arc<MmapRaw>>;
     /// What the device knows of a connection's queue pair, like `ibv_query_qp`.
     fn query(&self, id: ConnectionId) -> QpStatus;
     fn counters(&self) -> &DeviceCounters;

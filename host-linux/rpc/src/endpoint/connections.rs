@@ -56,7 +56,10 @@ impl Endpoint {
             phase: Phase::Opening,
             engine,
             request: None,
+            loans: None,
             queued_replies: VecDeque::new(),
+            direct_calls: Vec::new(),
+            bytes_copied: 0,
             ready_is_queued: false,
             active: true,
         };

@@ -1,10 +1,10 @@
 //! Driving an endpoint: packets, completions, events, keepalives and the shutdown.
 
 use super::{Endpoint, EndpointEvent, Phase, Request};
-use crate::backend::{Cause, Event};
+use crate::backend::{Cause, Engine, Event};
 use crate::error::system;
 use crate::throttle::Topic;
-use crate::{ConnectionId, Error, SendError};
+use crate::{ConnectionId, Error};
 use nfsrdma_core::qp::WaitingFor;
 use nfsrdma_soft::Scoped;
 use std::os::fd::{AsFd, AsRawFd};
@@ -106,19 +106,13 @@ impl Endpoint {
 
     fn on_completion(&mut self, id: ConnectionId, work: u32, length: Option<u32>) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        let Some(engine) = &mut connection.engine else { return };
         let Some(mut channel) = self.backend.channel(id) else { return };
+        let Some(engine) = connection.reclaim(&mut channel) else { return };
         engine.on_completion(&mut channel, work, length);
-        // A queued reply that fails for good is dropped: if it was too large the engine has sent
-        // ERR_CHUNK, and if the connection is lost that is reported below.
-        while let Some(reply) = connection.queued_replies.front()
-            && engine.reply(&mut channel, reply) != Err(SendError::Busy)
-        {
-            connection.queued_replies.pop_front();
-        }
+        connection.send_queued(&mut channel);
         connection.active = true;
         self.needs_flush = true;
-        if engine.is_lost() {
+        if connection.engine.as_ref().is_some_and(Engine::is_lost) {
             if let Some(failure) = self.backend.query(id).failure {
                 self.end(id, Cause::Qp(failure));
             }

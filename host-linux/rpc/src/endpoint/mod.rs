@@ -3,16 +3,22 @@
 mod connections;
 mod drive;
 mod open;
+mod receiving;
 mod requests;
+mod sending;
 
-use crate::backend::{Backend, Channel, Engine, Local};
+pub(crate) use receiving::{BULK_REPLY, Keeping};
+
+use crate::backend::{Backend, Engine, Local};
+use crate::loans::Loans;
 use crate::team::{Member, Seat};
 use crate::throttle::Throttle;
-use crate::{ConnectionId, Counters, Error, KernelError, Message, Options, SendError, Terms};
+use crate::{ConnectionId, Counters, EngineWait, Error, KernelError, Options, SendError, Terms};
 use nfsrdma_core::rpc::Role;
 use nfsrdma_core::{DeviceCounters, QpCounters, qp};
 use requests::Request;
 use rustc_hash::FxHashMap;
+use sending::{Answer, DirectCall};
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -36,8 +42,15 @@ struct Connection {
     engine: Option<Engine>,
     /// On a server: the request, until it is accepted.
     request: Option<Request>,
-    /// The replies from [`Endpoint::reply_or_queue`] that wait for send buffers or chunk memory.
-    queued_replies: VecDeque<Vec<u8>>,
+    /// It is made when the engine first lends a buffer.
+    loans: Option<Loans>,
+    /// The answers that wait for send buffers or chunk memory.
+    queued_replies: VecDeque<Answer>,
+    /// The outstanding calls that have buffers of the caller's own. An entry is removed only once
+    /// the engine has invalidated its keys.
+    direct_calls: Vec<DirectCall>,
+    /// The bytes that were copied besides those that the engine counts.
+    bytes_copied: u64,
     /// Whether an [`EndpointEvent::Ready`] for it is in the event queue.
     ready_is_queued: bool,
     /// Whether any work has completed since the last keepalive round.
@@ -103,79 +116,6 @@ impl std::fmt::Debug for Endpoint {
 }
 
 impl Endpoint {
-    /// Sends a whole RPC call, or from a server a callback.
-    pub fn call(&mut self, id: ConnectionId, call: &[u8]) -> Result<(), SendError> {
-        let (engine, mut channel) = self.engine_for_sending(id)?;
-        engine.call(&mut channel, call)
-    }
-
-    /// Sends a whole RPC reply, to the call that has its XID.
-    pub fn reply(&mut self, id: ConnectionId, reply: &[u8]) -> Result<(), SendError> {
-        let (engine, mut channel) = self.engine_for_sending(id)?;
-        engine.reply(&mut channel, reply)
-    }
-
-    /// As [`Self::reply`], but never [`SendError::Busy`]: a reply that cannot be sent yet is copied,
-    /// and sent when completions have made room. Until then [`Self::receive`] gives no message of
-    /// that connection, so the queue is bounded by the calls that the owner has already taken.
-    /// Dropping the endpoint waits a further second at most for such replies.
-    ///
-    /// It is for this project's other crates, and is not part of the stable interface.
-    #[doc(hidden)]
-    pub fn reply_or_queue(&mut self, id: ConnectionId, reply: &[u8]) -> Result<(), SendError> {
-        match self.reply(id, reply) {
-            Err(SendError::Busy) => {}
-            sent => return sent,
-        }
-        let connection = self.connections.get_mut(&id).ok_or(SendError::ConnectionLost)?;
-        // One byte over the limit is enough to make the engine send ERR_CHUNK in the reply's place.
-        let limit = self.options.max_message as usize;
-        connection.queued_replies.push_back(reply[..reply.len().min(limit + 1)].to_vec());
-        if reply.len() > limit { Err(SendError::TooLarge) } else { Ok(()) }
-    }
-
-    /// Ends a call with ERR_CHUNK in place of a reply.
-    pub fn refuse(&mut self, id: ConnectionId, xid: u32) -> Result<(), SendError> {
-        let (engine, mut channel) = self.engine_for_sending(id)?;
-        engine.refuse(&mut channel, xid)
-    }
-
-    fn engine_for_sending(
-        &mut self,
-        id: ConnectionId,
-    ) -> Result<(&mut Engine, Channel<'_>), SendError> {
-        let connection = self.connections.get_mut(&id).ok_or(SendError::ConnectionLost)?;
-        // A server may answer a call that overtook the RTU, but a client must wait for the REP.
-        if self.role == Role::Client && connection.phase == Phase::Opening {
-            return Err(SendError::Busy);
-        }
-        self.needs_flush = true;
-        connection.engine.as_mut().zip(self.backend.channel(id)).ok_or(SendError::ConnectionLost)
-    }
-
-    /// Gives the next message of a connection to `take`, and returns what that returns. A message
-    /// that is left unread keeps its credit, which slows the peer down.
-    pub fn receive<T>(
-        &mut self,
-        id: ConnectionId,
-        take: impl FnOnce(Message<'_>) -> T,
-    ) -> Option<T> {
-        self.needs_flush = true;
-        let connection = self.connections.get_mut(&id)?;
-        if !connection.queued_replies.is_empty() {
-            return None;
-        }
-        let (engine, mut channel) = connection.engine.as_mut().zip(self.backend.channel(id))?;
-        let exposed = self.role == Role::Client && !channel.revokes_keys();
-        Some(take(match engine.poll(&mut channel)? {
-            Message::Reply(reply) if exposed => {
-                reply.clone_into(&mut self.reply_copy);
-                Message::Reply(&self.reply_copy)
-            }
-            message => message,
-        }))
-    }
-
     fn engine(&self, id: ConnectionId) -> Option<&Engine> {
         self.connections.get(&id)?.engine.as_ref()
     }
@@ -205,6 +145,7 @@ impl Endpoint {
     /// A connection's totals.
     pub fn counters(&self, id: ConnectionId) -> Option<Counters> {
         let mut counters = self.engine(id)?.counters();
+        counters.bytes_copied += self.connections[&id].bytes_copied;
         if self.backend.query(id).refuses_invalidation {
             counters.invalidations = 0;
         }
@@ -216,8 +157,13 @@ impl Endpoint {
         self.backend.query(id).waiting_for
     }
 
+    /// What a connection's RPC-over-RDMA engine is waiting for, if anything.
+    pub fn engine_waiting_for(&self, id: ConnectionId) -> Option<EngineWait> {
+        self.engine(id)?.waiting_for()
+    }
+
     /// The totals of a connection's queue pair. A kernel device does not tell.
-    pub(crate) fn qp_counters(&self, id: ConnectionId) -> Option<QpCounters> {
+    pub fn qp_counters(&self, id: ConnectionId) -> Option<QpCounters> {
         self.backend.query(id).counters
     }
 

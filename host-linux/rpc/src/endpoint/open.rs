@@ -59,6 +59,12 @@ impl Endpoint {
         self.backend.close_on_fork();
     }
 
+    /// The descriptors that keep its ports and connections alive.
+    #[doc(hidden)]
+    pub fn descriptors(&self) -> Vec<std::os::fd::RawFd> {
+        self.backend.descriptors()
+    }
+
     /// A client's endpoint, on the address from which `server` is reached.
     ///
     /// The software device shares UDP port 4791 there, or takes a free port if the server is on this

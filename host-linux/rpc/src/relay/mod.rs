@@ -92,6 +92,11 @@ fn watch_endpoint(registry: &Registry, endpoint: &Endpoint) -> io::Result<()> {
     registry.register(&mut SourceFd(&endpoint.as_fd().as_raw_fd()), DEVICE, Interest::READABLE)
 }
 
+/// A relay has many clients, and each of them can fill its chunk memory.
+fn for_relay(options: &Options) -> Options {
+    Options { chunk_memory: Some(options.modest_chunk_memory()), ..options.clone() }
+}
+
 impl Relay {
     /// A gateway: RDMA clients at `listen` reach a TCP server.
     pub fn gateway(
@@ -111,6 +116,7 @@ impl Relay {
         threads: usize,
     ) -> Result<Self, Error> {
         upstream.prepare()?;
+        let options = &for_relay(options);
         let endpoints = Endpoint::listen_for_threads(listen, options, threads)?;
         Self::new(Mode::Gateway, endpoints, upstream, options)
     }
@@ -135,6 +141,7 @@ impl Relay {
             }
             _ => system(format!("listen on TCP {listen}"))(error),
         })?;
+        let options = &for_relay(options);
         let endpoints = Endpoint::clients_of(server, options, threads)?;
         let mut first = Self::new(Mode::Proxy, endpoints, Upstream::new(vec![server]), options)?;
         let registered =

@@ -1,5 +1,7 @@
 //! RPC over TCP: record marking (RFC 5531, section 11), without blocking and in bounded memory.
 
+use crate::{Bytes, MessageBuffer, SendError};
+use bytes::Buf;
 use memmap2::{Advice, MmapMut};
 use nfsrdma_core::rpc::relay::ATTRIBUTES_LEN;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
@@ -7,6 +9,8 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 const LAST_FRAGMENT: u32 = 1 << 31;
 /// How much is read at once when the length of what comes next is not known.
 const READ_AHEAD: usize = 16 * 1024;
+/// The same after a long record. The next is likely to be long too, and what is read ahead is copied.
+const SHORT_READ_AHEAD: usize = 128;
 /// What is kept of a record that is too long: its XID and direction.
 const KEPT_PREFIX: usize = 8;
 
@@ -26,6 +30,8 @@ pub(super) enum Input<'a> {
     TooLong(&'a [u8]),
     /// The stream has no whole record yet.
     Blocked,
+    /// The next record waits for registered memory to be read into.
+    NoRoom,
     /// It stopped to let other sessions run, and must be called again.
     Yielded,
     Closed,
@@ -36,8 +42,12 @@ pub(super) struct Reader {
     /// Bytes read ahead, and the range of them that is still to be used.
     ahead: Box<[u8]>,
     unused: std::ops::Range<usize>,
-    /// The record so far is the first `len` bytes.
-    record: MmapMut,
+    /// The record so far is the first `len` bytes of `in_place`, or else of `own`.
+    own: MmapMut,
+    /// Registered memory, which a long record of one fragment is read straight into.
+    in_place: Option<MessageBuffer>,
+    wants_room: bool,
+    read_ahead: usize,
     len: usize,
     /// The bytes of the current fragment that are yet to be taken.
     fragment_left: usize,
@@ -55,7 +65,10 @@ impl Reader {
             limit,
             ahead: vec![0; READ_AHEAD].into(),
             unused: 0..0,
-            record: map_buffer(limit + ATTRIBUTES_LEN)?,
+            own: map_buffer(limit + ATTRIBUTES_LEN)?,
+            in_place: None,
+            wants_room: false,
+            read_ahead: READ_AHEAD,
             len: 0,
             fragment_left: 0,
             is_last_fragment: false,
@@ -75,9 +88,31 @@ impl Reader {
         self.fragment_left == 0 && self.is_last_fragment
     }
 
+    /// Whether it is the RDMA side that keeps it from reading on.
+    pub fn waits_for_rdma(&self) -> bool {
+        self.has_record() || self.wants_room
+    }
+
+    fn storage(&mut self) -> &mut [u8] {
+        self.in_place.as_deref_mut().unwrap_or(&mut self.own)
+    }
+
     /// The record that [`Self::peek`] has given.
     pub fn record(&mut self) -> &mut [u8] {
-        &mut self.record[..self.len]
+        let len = self.len;
+        &mut self.storage()[..len]
+    }
+
+    /// That record, if it is in registered memory. Nothing can be inserted afterwards.
+    pub fn buffer(&mut self) -> Option<&mut MessageBuffer> {
+        let buffer = self.in_place.as_mut()?;
+        buffer.truncate(self.len);
+        Some(buffer)
+    }
+
+    /// The length of that record, even once its buffer has been sent.
+    pub fn record_len(&self) -> usize {
+        self.len
     }
 
     /// Forgets what it has read, for a new stream.
@@ -88,21 +123,31 @@ impl Reader {
 
     /// Inserts attributes into the record. There is room to do that once.
     pub fn insert(&mut self, offset: usize, attributes: &[u8; ATTRIBUTES_LEN]) {
-        self.record.copy_within(offset..self.len, offset + ATTRIBUTES_LEN);
-        self.record[offset..][..ATTRIBUTES_LEN].copy_from_slice(attributes);
+        let len = self.len;
+        self.storage().copy_within(offset..len, offset + ATTRIBUTES_LEN);
+        self.storage()[offset..][..ATTRIBUTES_LEN].copy_from_slice(attributes);
         self.len += ATTRIBUTES_LEN;
     }
 
-    /// The next record. It is given again until [`Self::consume`].
-    pub fn peek(&mut self, stream: &mut impl Read) -> io::Result<Input<'_>> {
+    /// The next record. It is given again until [`Self::consume`]. `allocate` is asked for registered
+    /// memory for a long one. Its [`SendError::Busy`] is waited for, and after any other error the
+    /// record is read into the reader's own memory.
+    pub fn peek(
+        &mut self,
+        stream: &mut impl Read,
+        mut allocate: impl FnMut(usize) -> Result<MessageBuffer, SendError>,
+    ) -> io::Result<Input<'_>> {
         for _ in 0..4096 {
             if self.has_record() {
-                let record = &self.record[..self.len];
-                return Ok(if self.too_long {
-                    Input::TooLong(record)
-                } else {
-                    Input::Record(record)
-                });
+                let input = if self.too_long { Input::TooLong } else { Input::Record };
+                return Ok(input(self.record()));
+            }
+            if self.wants_room {
+                match allocate(self.fragment_left + ATTRIBUTES_LEN) {
+                    Err(SendError::Busy) => return Ok(Input::NoRoom),
+                    buffer => self.in_place = buffer.ok(),
+                }
+                self.wants_room = false;
             }
             match self.step(stream) {
                 Ok(0) => return Ok(Input::Closed),
@@ -116,6 +161,8 @@ impl Reader {
     }
 
     pub fn consume(&mut self) {
+        self.in_place = None;
+        self.wants_room = false;
         self.len = 0;
         self.fragment_left = 0;
         self.is_last_fragment = false;
@@ -133,20 +180,20 @@ impl Reader {
             return Ok(4);
         }
         let end = if self.too_long { KEPT_PREFIX } else { self.len + left };
-        let room = &mut self.record[self.len..end];
+        let room = &mut self.in_place.as_deref_mut().unwrap_or(&mut self.own)[self.len..end];
         let taken = if left > 0 && !unused.is_empty() {
             let taken = left.min(unused.len());
             let kept = taken.min(room.len());
             room[..kept].copy_from_slice(&unused[..kept]);
             self.unused.start += taken;
             taken
-        } else if left >= READ_AHEAD && !self.too_long {
+        } else if left >= self.read_ahead && !self.too_long {
             stream.read(room)?
         } else {
             let kept = self.unused.len();
             self.ahead.copy_within(self.unused.clone(), 0);
             self.unused = 0..kept;
-            let read = stream.read(&mut self.ahead[kept..])?;
+            let read = stream.read(&mut self.ahead[kept..self.read_ahead])?;
             self.unused.end += read;
             return Ok(read);
         };
@@ -159,6 +206,9 @@ impl Reader {
         self.fragment_left = (mark & !LAST_FRAGMENT) as usize;
         self.is_last_fragment = mark & LAST_FRAGMENT != 0;
         self.too_long |= self.len + self.fragment_left > self.limit;
+        let is_whole = self.len == 0 && self.is_last_fragment && !self.too_long;
+        self.wants_room = is_whole && self.fragment_left > READ_AHEAD;
+        self.read_ahead = if self.wants_room { SHORT_READ_AHEAD } else { READ_AHEAD };
         self.has_begun = true;
         if self.too_long {
             self.len = self.len.min(KEPT_PREFIX);
@@ -166,46 +216,49 @@ impl Reader {
     }
 }
 
-/// Holds what a full socket has not taken of one record.
+/// Holds what a full socket has not taken of one record, where that record lies.
+#[derive(Default)]
 pub(super) struct Writer {
-    buffer: MmapMut,
-    rest: std::ops::Range<usize>,
+    mark: [u8; 4],
+    /// How much of the mark is yet to be written.
+    mark_left: usize,
+    rest: Bytes,
     /// The bytes that the stream has taken so far.
     pub total: u64,
 }
 
 impl Writer {
-    /// For records of up to `limit` bytes.
-    pub fn new(limit: usize) -> io::Result<Self> {
-        Ok(Self { buffer: map_buffer(limit + 4)?, rest: 0..0, total: 0 })
-    }
-
     pub fn is_empty(&self) -> bool {
-        self.rest.is_empty()
+        self.mark_left == 0 && self.rest.is_empty()
     }
 
     /// Writes a record. Call it only when the writer is empty.
-    pub fn write(&mut self, stream: &mut impl Write, record: &[u8]) -> io::Result<()> {
-        let mark = (LAST_FRAGMENT | record.len() as u32).to_be_bytes();
-        let written =
-            without_blocking(stream.write_vectored(&[IoSlice::new(&mark), IoSlice::new(record)]))?
-                .unwrap_or(0);
-        self.total += written as u64;
-        let mut buffer = &mut self.buffer[..];
-        buffer.write_all(&mark[written.min(4)..])?;
-        buffer.write_all(&record[written.saturating_sub(4)..])?;
-        self.rest = 0..4 + record.len() - written;
-        Ok(())
+    pub fn write(&mut self, stream: &mut impl Write, record: Bytes) -> io::Result<()> {
+        self.mark = (LAST_FRAGMENT | record.len() as u32).to_be_bytes();
+        self.mark_left = self.mark.len();
+        self.rest = record;
+        self.flush(stream).map(drop).inspect_err(|_| self.discard())
+    }
+
+    fn discard(&mut self) {
+        self.mark_left = 0;
+        self.rest = Bytes::new();
     }
 
     /// Returns whether everything has been written.
     pub fn flush(&mut self, stream: &mut impl Write) -> io::Result<bool> {
-        while !self.rest.is_empty() {
-            let rest = &self.buffer[self.rest.clone()];
-            let Some(written) = without_blocking(stream.write(rest))? else { return Ok(false) };
-            self.rest.start += written;
+        while !self.is_empty() {
+            let parts = [&self.mark[4 - self.mark_left..], &self.rest].map(IoSlice::new);
+            let Some(written) = without_blocking(stream.write_vectored(&parts))? else {
+                return Ok(false);
+            };
+            let of_mark = written.min(self.mark_left);
+            self.mark_left -= of_mark;
+            self.rest.advance(written - of_mark);
             self.total += written as u64;
         }
+        // Even when it is empty, it holds its chunk buffer.
+        self.discard();
         Ok(true)
     }
 }
@@ -257,11 +310,21 @@ mod tests {
     fn read_all(stream: &mut Trickle, limit: usize) -> Vec<(bool, Vec<u8>)> {
         let mut reader = Reader::new(limit).unwrap();
         let mut records = Vec::new();
+        let mut is_busy = false;
         loop {
-            match reader.peek(stream).unwrap() {
+            // Every other request for memory has to wait.
+            let allocate = |len| {
+                is_busy = !is_busy;
+                if is_busy {
+                    Err(SendError::Busy)
+                } else {
+                    Ok(MessageBuffer::on_heap(vec![9; len]))
+                }
+            };
+            match reader.peek(stream, allocate).unwrap() {
                 Input::Record(record) => records.push((true, record.to_vec())),
                 Input::TooLong(start) => records.push((false, start.to_vec())),
-                Input::Blocked | Input::Yielded => continue,
+                Input::Blocked | Input::NoRoom | Input::Yielded => continue,
                 Input::Closed => break,
             }
             reader.consume();
@@ -275,9 +338,9 @@ mod tests {
             [0, 1, 40, 70_000, 3].map(|len| (0..len).map(|n| (n % 251) as u8).collect()).into();
         for step in [1, 3, 4, 5, 4096, 1 << 20] {
             let mut stream = Trickle { bytes: [].into(), step, blocked: false };
-            let mut writer = Writer::new(70_000).unwrap();
+            let mut writer = Writer::default();
             for record in &records {
-                writer.write(&mut stream, record).unwrap();
+                writer.write(&mut stream, record.clone().into()).unwrap();
                 while !writer.flush(&mut stream).unwrap() {}
             }
             let expected: Vec<_> = records.iter().map(|record| (true, record.clone())).collect();

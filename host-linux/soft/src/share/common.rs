@@ -59,12 +59,14 @@ impl Common {
     }
 }
 
-/// The member that listens for a REQ, or that had the REQ which a REJ withdraws.
+/// The member that listens for a REQ or SIDR_REQ, or that had the REQ which a REJ withdraws.
 fn addressee(group: &Group, envelope: &Envelope, message: &Message) -> Option<u8> {
     let Group { ledger, secret, .. } = group;
     let request =
         secret.hash(&[&gid(envelope.source)[..], &message.sender().to_be_bytes()].concat());
-    let Some((named, port)) = message.wanted_listener() else {
+    let connection = message.wanted_listener().map(|wanted| (wanted, PortUse::Listening));
+    let lookup = message.wanted_service().map(|wanted| (wanted, PortUse::ListeningUdp));
+    let Some(((named, port), purpose)) = connection.or(lookup) else {
         return ledger.recall_request(request);
     };
     let on = |address| Scope::One(Scoped::new(address, envelope.zone));
@@ -74,8 +76,7 @@ fn addressee(group: &Group, envelope: &Envelope, message: &Message) -> Option<u8
         true => &[on(named), on(envelope.destination), Scope::All][..],
         false => &[on(envelope.destination)],
     };
-    let listener = |scope: &Scope| {
-        ledger.holder(Range::of_port(*scope, port, PortUse::Listening, secret), false)
-    };
+    let listener =
+        |scope: &Scope| ledger.holder(Range::of_port(*scope, port, purpose, secret), false);
     scopes.iter().find_map(listener).inspect(|slot| ledger.remember_request(request, *slot))
 }

@@ -46,14 +46,18 @@ impl From<Scoped> for Scope {
     }
 }
 
-/// What a port of rdma_cm's TCP port space is claimed for. Each use has its own table, and tables 4
-/// to 7 are left for other port spaces.
+/// What a port of rdma_cm's is claimed for. Each use has its own table, and tables 6 and 7 are
+/// left for other port spaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PortUse {
     /// No other CM ID may bind it.
     Bound = 2,
     /// Its REQs go to the owner.
     Listening = 3,
+    /// As `Bound`, in the UDP port space.
+    BoundUdp = 4,
+    /// Its SIDR_REQs go to the owner.
+    ListeningUdp = 5,
 }
 
 /// A range of the file.

@@ -8,14 +8,18 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 // Offsets in the UDP payload: the BTH's word that ends in the destination queue pair, and in a
-// packet for queue pair 1 the MAD's attribute and the recipient's communication ID.
+// packet for queue pair 1 the MAD's attribute and the two communication IDs. A SIDR_REP names its
+// recipient in the first.
 const QPN_WORD: usize = 4;
 const ATTRIBUTE: usize = 36;
+const SENDER: usize = 44;
 const RECIPIENT: usize = 48;
 
 const LOW_24: u32 = 0xFF_FFFF;
 const REQ: u32 = 0x10;
 const DREQ: u32 = 0x15;
+const SIDR_REQ: u32 = 0x17;
+const SIDR_REP: u32 = 0x18;
 
 /// `BPF_RET` returns the accumulator with this.
 const BPF_A: u32 = 0x10;
@@ -24,13 +28,16 @@ fn word(packet: &[u8], at: usize) -> Option<u32> {
     packet.get(at..)?.first_chunk().copied().map(u32::from_be_bytes)
 }
 
-/// The slot that a packet's queue pair number or communication ID names. A REQ names none, nor does
-/// a REJ from a peer that never had our REP.
+/// The slot that a packet's queue pair number or communication ID names. A REQ or SIDR_REQ names none,
+/// nor does a REJ from a peer that never had our REP.
 #[inline]
 pub(crate) fn owner(packet: &[u8]) -> Option<u8> {
     let id = match word(packet, QPN_WORD)? & LOW_24 {
-        1 if word(packet, ATTRIBUTE)? >> 16 == REQ => return None,
-        1 => word(packet, RECIPIENT)?,
+        1 => match word(packet, ATTRIBUTE)? >> 16 {
+            REQ | SIDR_REQ => return None,
+            SIDR_REP => word(packet, SENDER)?,
+            _ => word(packet, RECIPIENT)?,
+        },
         qpn => qpn,
     };
     (id != 0).then_some((id >> 16) as u8)
@@ -54,13 +61,17 @@ const fn skip(k: u32, equal: u8, different: u8) -> sock_filter {
 }
 
 /// [`steer`]. A load beyond the packet's end returns 0, which is the common socket.
-const PROGRAM: [sock_filter; 13] = [
+const PROGRAM: [sock_filter; 17] = [
     statement(BPF_LD | BPF_W | BPF_ABS, QPN_WORD as u32),
     statement(BPF_ALU | BPF_AND, LOW_24),
-    skip(1, 0, 4),
+    skip(1, 0, 8),
     statement(BPF_LD | BPF_H | BPF_ABS, ATTRIBUTE as u32),
-    skip(REQ, 7, 0),
-    skip(DREQ, 6, 0),
+    skip(REQ, 11, 0),
+    skip(DREQ, 10, 0),
+    skip(SIDR_REQ, 9, 0),
+    skip(SIDR_REP, 0, 2),
+    statement(BPF_LD | BPF_W | BPF_ABS, SENDER as u32),
+    skip(0, 6, 2),
     statement(BPF_LD | BPF_W | BPF_ABS, RECIPIENT as u32),
     // The accumulator is now the queue pair number or the communication ID.
     skip(0, 4, 0),

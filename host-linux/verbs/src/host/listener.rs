@@ -4,7 +4,7 @@ use super::{CM_TOKEN, Event, Host};
 use crate::Error;
 use crate::adapter::Adapter;
 use crate::cm::CmId;
-use crate::queues::{Registration, map_arena};
+use crate::registration::{Registration, map_arena};
 use nfsrdma_core::rpc::Config;
 use std::io::ErrorKind;
 use std::net::SocketAddr;

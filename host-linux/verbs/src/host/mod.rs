@@ -15,11 +15,12 @@ use crate::connection::{Connection, Stage};
 use crate::{Channel, Error, Machine, Token};
 use handover::{Handover, OwnInbox};
 use listener::Listener;
+use memmap2::MmapRaw;
 use nfsrdma_core::Mtu;
 use nfsrdma_core::cm::End;
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -92,6 +93,16 @@ impl Host {
     pub fn channel(&mut self, token: Token) -> Option<Channel<'_>> {
         let connection = self.connections.get_mut(&token)?;
         Some(Channel { connection, token, refusals: &mut self.refusals })
+    }
+
+    /// A connection's arena, which stays mapped for as long as anything refers to it.
+    pub fn arena(&self, token: Token) -> Option<&Arc<MmapRaw>> {
+        self.connections.get(&token)?.arena.as_ref()
+    }
+
+    /// The descriptors that keep its listener and its connections alive.
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        vec![self.epoll.as_raw_fd(), self.cm.as_fd().as_raw_fd()]
     }
 
     fn stage(&self, token: Token) -> Stage {

@@ -4,7 +4,8 @@ use super::{Event, Host, NO_ADAPTER, Token};
 use crate::adapter::Adapter;
 use crate::cm::{CmId, ConnParams};
 use crate::connection::{Connection, Stage};
-use crate::queues::{Queues, map_arena};
+use crate::queues::Queues;
+use crate::registration::map_arena;
 use crate::zone::{in_zone, is_link_local, zone_of};
 use crate::{Error, limits};
 use nfsrdma_core::rpc::{Config, Role};
@@ -129,7 +130,7 @@ impl Host {
             responder_resources: if config.role == Role::Client { depth } else { 0 },
             initiator_depth: connection.params.initiator_depth.min(depth),
         };
-        let arena = connection.arena.insert(map_arena(&config)?);
+        let arena = connection.arena.insert(map_arena(&config)?.into());
         match Queues::new(adapter, id, token, &config, arena) {
             Ok(queues) => connection.queues = Some(queues),
             Err(error) => return Err(self.explain_memlock(error, &config)),

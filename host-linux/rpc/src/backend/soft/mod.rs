@@ -2,9 +2,12 @@
 
 mod resources;
 
+pub(super) use resources::EXTERNAL;
+
 use super::{Backend, Cause, Channel, Engine, Event, Local, Opened, QpStatus, start_engine};
 use crate::team::Member;
 use crate::{ConnectionId, Denial, Dscp, Error, KernelError, Options};
+use memmap2::MmapRaw;
 use nfsrdma_core::cm::{ConnectionEvent, End, Info, Offer, State, Target};
 use nfsrdma_core::qp::Failure;
 use nfsrdma_core::rpc::{Config, Role};
@@ -18,7 +21,8 @@ use resources::{MAX_RD_ATOMIC, Slots};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The server's queue pair takes this from our REQ. Soft-RoCE treats 7 as unlimited, and would then
@@ -144,7 +148,7 @@ impl Soft {
     ) -> Result<(ConnectionId, Engine), Error> {
         let device = self.device.core_mut();
         let (qp, slot) = self.slots.add(device, self.cq, &self.config)?;
-        let channel = self.slots.channel(device, slot).map(Channel::Soft);
+        let channel = self.slots.channel(device, slot);
         let started = start_engine(&self.config, channel, peer_data);
         let own_data = self.config.private_data().encode();
         let mut offer = offer(self.config.role, &own_data);
@@ -262,6 +266,10 @@ impl Backend for Soft {
         self.device.close_on_fork();
     }
 
+    fn descriptors(&self) -> Vec<RawFd> {
+        self.device.all_descriptors()
+    }
+
     fn shut_down(&mut self, deadline: Instant) {
         if let Some(listener) = self.listener.take() {
             self.claim = None;
@@ -282,7 +290,11 @@ impl Backend for Soft {
 
     fn channel(&mut self, id: ConnectionId) -> Option<Channel<'_>> {
         let (_, slot) = *self.by_id.get(&id)?;
-        self.slots.channel(self.device.core_mut(), slot).map(Channel::Soft)
+        self.slots.channel(self.device.core_mut(), slot)
+    }
+
+    fn arena(&self, id: ConnectionId) -> Option<Arc<MmapRaw>> {
+        self.slots.arena(self.by_id.get(&id)?.1).cloned()
     }
 
     fn query(&self, id: ConnectionId) -> QpStatus {

@@ -4,6 +4,7 @@ mod choice;
 mod endings;
 mod fabric;
 mod keys;
+mod lending;
 mod liveness;
 mod shortages;
 mod threads;

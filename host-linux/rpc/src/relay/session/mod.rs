@@ -84,7 +84,6 @@ pub(super) struct Context<'a> {
 /// A session's memory for TCP.
 pub(super) struct Buffers {
     reader: Reader,
-    writer: Writer,
     /// Address space that has to be free for the session to be admitted, and is given back then. It
     /// leaves room for what the relay allocates on the heap.
     _headroom: memmap2::MmapMut,
@@ -95,8 +94,6 @@ impl Buffers {
         let longest = options.max_message as usize;
         Ok(Self {
             reader: Reader::new(longest)?,
-            // A reply that came in a Write chunk may have an inline part on each side of it.
-            writer: Writer::new(longest + 2 * options.inline_size as usize)?,
             _headroom: memmap2::MmapMut::map_anon(longest + (4 << 20))?,
         })
     }
@@ -176,7 +173,7 @@ impl Session {
             early_calls: super::ports::FINGERPRINTS,
             reader: buffers.reader,
             is_inspected: false,
-            writer: buffers.writer,
+            writer: Writer::default(),
             queued_calls: VecDeque::new(),
             own_records: VecDeque::new(),
             from_rdma: Calls::default(),
@@ -210,7 +207,7 @@ impl Session {
             return Ok(Progress::Waiting);
         }
         let progress = self.pass_to_rdma(endpoint, cx);
-        let is_partial = !self.reader.is_empty() && !self.reader.has_record();
+        let is_partial = !self.reader.is_empty() && !self.reader.waits_for_rdma();
         self.reading.update(is_partial && self.tcp_end.is_none(), self.reader.total, cx.now);
         self.check_for_end(endpoint, cx)?;
         self.advance_port_change(cx);

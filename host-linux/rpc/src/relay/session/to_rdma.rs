@@ -6,7 +6,7 @@ use super::{Context, Mode, Progress, Session};
 use crate::relay::operation::Dropped;
 use crate::relay::records::Input;
 use crate::throttle::Topic;
-use crate::{CallHeader, Endpoint, SendError};
+use crate::{CallHeader, ConnectionId, Endpoint, SendError};
 use nfsrdma_core::rpc::message::{Direction, identify};
 use nfsrdma_core::rpc::relay::{CallKind, classify, lower_transfer_sizes};
 use std::io;
@@ -34,10 +34,16 @@ impl Session {
             if self.tcp_end.is_some() || self.own_records.len() >= MAX_OWN_RECORDS {
                 return Progress::Waiting;
             }
-            let (record, is_whole) = match self.reader.peek(&mut self.stream) {
+            // A record must not hold memory that the queued calls, which go before it, may need.
+            let allocate = |len| match self.queued_calls.is_empty() {
+                true => endpoint.allocate(self.link.id, len),
+                false => Err(SendError::NotLent),
+            };
+            let (record, is_whole) = match self.reader.peek(&mut self.stream, allocate) {
                 Ok(Input::Record(record)) => (identify(record), true),
                 Ok(Input::TooLong(start)) => (identify(start), false),
                 Ok(Input::Yielded) => break,
+                Ok(Input::NoRoom) => return Progress::Waiting,
                 Ok(Input::Blocked) if self.write_error.is_none() => return Progress::Waiting,
                 end => {
                     self.tcp_end = Some(end.map(drop));
@@ -55,7 +61,7 @@ impl Session {
             if !is_taken {
                 return Progress::Waiting;
             }
-            let len = self.reader.record().len();
+            let len = self.reader.record_len();
             self.count_bytes(len, self.mode == Mode::Proxy, cx.totals);
             self.reader.consume();
             self.is_inspected = false;
@@ -74,19 +80,33 @@ impl Session {
         if !std::mem::replace(&mut self.is_inspected, true) && !self.admit_call(xid, cx) {
             return true;
         }
-        let record = self.reader.record();
         let result = match is_whole {
             false => Err(SendError::TooLarge),
-            true if self.queued_calls.is_empty() => endpoint.call(self.link.id, record),
+            true if self.queued_calls.is_empty() => self.send_record(Endpoint::call, endpoint),
             true => Err(SendError::Busy),
         };
-        let can_queue = record.len() <= MAX_QUEUED_LEN && self.queued_calls.len() < MAX_QUEUED;
+        let can_queue =
+            self.reader.record_len() <= MAX_QUEUED_LEN && self.queued_calls.len() < MAX_QUEUED;
         match result {
-            Err(SendError::Busy) if can_queue => self.queued_calls.push_back(record.to_vec()),
+            Err(SendError::Busy) if can_queue => {
+                self.queued_calls.push_back(self.reader.record().to_vec());
+            }
             Err(SendError::Busy) => return false,
             result => self.on_call_sent(xid, result, cx),
         }
         true
+    }
+
+    /// Sends the reader's record from where it lies, or else has `copy` send it.
+    fn send_record(
+        &mut self,
+        copy: fn(&mut Endpoint, ConnectionId, &[u8]) -> Result<(), SendError>,
+        endpoint: &mut Endpoint,
+    ) -> Result<(), SendError> {
+        match self.reader.buffer() {
+            Some(buffer) => endpoint.send_buffer(self.link.id, buffer),
+            None => copy(endpoint, self.link.id, self.reader.record()),
+        }
     }
 
     /// Notes the reader's call, and returns whether it is to be passed on.
@@ -134,7 +154,7 @@ impl Session {
             return true;
         }
         let result = match is_whole {
-            true => endpoint.reply(self.link.id, self.reader.record()),
+            true => self.send_record(Endpoint::reply, endpoint),
             false => endpoint.refuse(self.link.id, xid).and(Err(SendError::TooLarge)),
         };
         let dropped = match result {

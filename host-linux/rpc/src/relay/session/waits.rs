@@ -116,7 +116,8 @@ impl Session {
             since(Awaited::CallbackReply, call.arrived, text)
         });
         // A reply that has come may be waiting for room on the RDMA connection.
-        let is_behind_rdma = |rdma: &Waiting| self.reader.has_record() || rdma.waited > STUCK / 10;
+        let is_behind_rdma =
+            |rdma: &Waiting| self.reader.waits_for_rdma() || rdma.waited > STUCK / 10;
         match rdma {
             Some(rdma) if is_behind_rdma(&rdma) => Some(rdma),
             rdma => reply.or(callback).or(rdma),
