@@ -5,7 +5,7 @@
 
 use crate::refusal::{Refusal, Result, invalid, require};
 use crate::settings::SETTINGS;
-use nfsrdma_abi::{ibv_ah_attr, ibv_gid};
+use nfsrdma_abi::{ibv_ah_attr, ibv_gid, ibv_global_route};
 use nfsrdma_core::Mtu;
 use nfsrdma_core::wire::{Route, UDP_PORT};
 use nfsrdma_soft::{Error, Options, Scoped, SoftDevice, link_of_scoped, path_to_scoped};
@@ -26,6 +26,8 @@ pub const FLOW_LABEL_MASK: u32 = 0xF_FFFF;
 pub struct Own {
     pub ip: IpAddr,
     pub interface: u32,
+    /// Which of the program's devices has it. They are all one software device.
+    pub device: u8,
 }
 
 impl Own {
@@ -36,7 +38,9 @@ impl Own {
     /// Whether a packet from this address can get to `remote`.
     fn reaches(self, remote: Scoped) -> bool {
         self.ip.is_ipv4() == remote.address.is_ipv4()
-            && (remote.address.is_loopback() || !self.ip.is_loopback())
+            && (remote.address.is_loopback()
+                || remote.address.is_multicast()
+                || !self.ip.is_loopback())
             && (remote.zone == 0 || remote.zone == self.interface)
     }
 }
@@ -47,6 +51,8 @@ pub struct Address {
     pub all: &'static [Own],
     pub port: u16,
     pub mtu: Mtu,
+    /// The devices whose ports are down, as a set of bits.
+    pub down: u8,
 }
 
 pub fn loopbacks() -> impl Iterator<Item = IpAddr> {
@@ -55,6 +61,19 @@ pub fn loopbacks() -> impl Iterator<Item = IpAddr> {
 
 pub fn gid(ip: IpAddr) -> ibv_gid {
     ibv_gid { raw: nfsrdma_core::wire::gid(ip) }
+}
+
+/// A locally administered GUID whose last four bytes are those of the device's first address.
+pub fn guid(device: u8) -> [u8; 8] {
+    let nth = SETTINGS.devices.partition_point(|other| *other < device);
+    let first = SETTINGS.addresses.get(nth).map_or(Ipv4Addr::LOCALHOST.into(), |own| own.address);
+    let [.., a, b, c, d] = nfsrdma_core::wire::gid(first);
+    [2, b'n', b'f', b's', a, b, c, d]
+}
+
+pub fn address_in(gid: &ibv_gid) -> IpAddr {
+    // SAFETY: both members of the union are 16 plain bytes.
+    Ipv6Addr::from(unsafe { gid.raw }).to_canonical()
 }
 
 fn not_opened(error: Error) -> Refusal {
@@ -72,16 +91,16 @@ pub fn open(mut options: Options) -> Result<(SoftDevice, Address)> {
         return open_on_loopback(options);
     };
     let mut all = Vec::new();
-    for own in &SETTINGS.addresses {
+    for (nth, own) in SETTINGS.addresses.iter().enumerate() {
         let link = link_of_scoped(own.address, own.zone).map_err(not_opened)?;
         options.mtu = options.mtu.min(link.mtu);
-        all.push(Own { ip: own.address, interface: link.index });
+        all.push(Own { ip: own.address, interface: link.index, device: SETTINGS.device_of(nth) });
     }
     options.address = first.address;
     options.zone = first.zone;
     options.more_addresses = others.into();
     let device = SoftDevice::open(&options).map_err(not_opened)?;
-    Ok((device, Address { all: all.leak(), port: UDP_PORT, mtu: options.mtu }))
+    Ok((device, Address { all: all.leak(), port: UDP_PORT, mtu: options.mtu, down: 0 }))
 }
 
 fn open_on_loopback(mut options: Options) -> Result<(SoftDevice, Address)> {
@@ -96,8 +115,8 @@ fn open_on_loopback(mut options: Options) -> Result<(SoftDevice, Address)> {
             options.udp_port = port;
             match SoftDevice::open(&options) {
                 Ok(device) => {
-                    let all = vec![Own { ip, interface: link.index }].leak();
-                    return Ok((device, Address { all, port, mtu: link.mtu }));
+                    let all = vec![Own { ip, interface: link.index, device: 0 }].leak();
+                    return Ok((device, Address { all, port, mtu: link.mtu, down: 0 }));
                 }
                 Err(error) if !is_taken(&error) => return Err(not_opened(error)),
                 Err(_) if UdpSocket::bind((UNUSED_LOOPBACK, port)).is_err() => break,
@@ -109,6 +128,36 @@ fn open_on_loopback(mut options: Options) -> Result<(SoftDevice, Address)> {
 }
 
 impl Address {
+    /// The addresses that the device has, unless something has taken its place on loopback. It does not open
+    /// the device.
+    pub fn expected() -> Self {
+        let loopback = [Scoped::new(Ipv4Addr::LOCALHOST.into(), 0)];
+        let named = if SETTINGS.addresses.is_empty() { &loopback } else { &SETTINGS.addresses[..] };
+        let interface =
+            |own: &Scoped| link_of_scoped(own.address, own.zone).map_or(0, |link| link.index);
+        let all = Vec::from_iter(named.iter().enumerate().map(|(nth, own)| Own {
+            ip: own.address,
+            interface: interface(own),
+            device: SETTINGS.device_of(nth),
+        }));
+        Self { all: all.leak(), port: UDP_PORT, mtu: Mtu::M1024, down: 0 }
+    }
+
+    /// The addresses of one of the program's devices.
+    pub fn of(&self, device: u8) -> Self {
+        let mut devices = self.all.chunk_by(|a, b| a.device == b.device);
+        Self { all: devices.nth(device.into()).unwrap_or(self.all), ..*self }
+    }
+
+    /// The device that has `ip`, or that stands for it.
+    pub fn device_at(&self, ip: IpAddr) -> u8 {
+        self.all.iter().find(|own| own.ip == ip).map_or(0, |own| own.device)
+    }
+
+    pub fn is_up(&self, device: u8) -> bool {
+        self.down >> device & 1 == 0
+    }
+
     pub fn first(&self) -> Own {
         self.all[0]
     }
@@ -129,7 +178,12 @@ impl Address {
     }
 
     pub fn gid_index(&self, ip: IpAddr) -> u8 {
-        let position = self.all.iter().position(|own| own.ip == ip).filter(|nth| *nth > 0);
+        let position = self
+            .of(self.device_at(ip))
+            .all
+            .iter()
+            .position(|own| own.ip == ip)
+            .filter(|nth| *nth > 0);
         position.map_or(0, |nth| nth as u8 + 1)
     }
 
@@ -152,14 +206,19 @@ impl Address {
     /// the one that the kernel would choose, or else the first that can reach `remote`.
     pub fn route(&self, local: Option<Scoped>, remote: Scoped) -> Result<Route> {
         let named = self.all.iter().find(|own| Some(own.scoped()) == local);
-        let mut able = self.all.iter().filter(|own| own.reaches(remote));
+        let able = self.all.iter().filter(|own| own.reaches(remote));
         let routed = || {
             let source = path_to_scoped(remote.address, None, remote.zone).ok()?.local;
-            self.all.iter().find(|own| own.ip == source && own.reaches(remote))
+            // Linux gives 127.0.0.1 as the source for all of loopback.
+            let source = if self.has(remote) { remote.address } else { source };
+            able.clone().find(|own| own.ip == source && self.is_up(own.device))
         };
         let own = match named {
             Some(named) => Some(named).filter(|own| own.reaches(remote)),
-            None => (self.all.len() > 1).then(routed).flatten().or_else(|| able.next()),
+            None => (self.all.len() > 1)
+                .then(routed)
+                .flatten()
+                .or_else(|| able.clone().min_by_key(|own| !self.is_up(own.device))),
         };
         let own = own.ok_or_else(|| {
             let why = format!(
@@ -179,6 +238,14 @@ impl Address {
         Ok(route)
     }
 
+    /// The address vector of a route.
+    pub fn vector_of(&self, route: &Route) -> ibv_ah_attr {
+        let Route { traffic_class, flow_label, hop_limit, .. } = *route;
+        let (dgid, sgid_index) = (gid(route.remote), self.gid_index(route.local));
+        let grh = ibv_global_route { dgid, flow_label, sgid_index, hop_limit, traffic_class };
+        ibv_ah_attr { grh, is_global: 1, port_num: 1, ..Default::default() }
+    }
+
     /// The route that an address vector names.
     pub fn vector(&self, attr: &ibv_ah_attr) -> Result<Route> {
         require(attr.port_num == 1, "ah_attr.port_num: only port 1 exists")?;
@@ -190,10 +257,8 @@ impl Address {
         }
         let own = self.gid_at(attr.grh.sgid_index.into());
         let own = own.ok_or(invalid("ah_attr.grh.sgid_index: no such GID"))?;
-        // SAFETY: both members of the union are 16 plain bytes.
-        let remote = Ipv6Addr::from(unsafe { attr.grh.dgid.raw }).to_canonical();
-        let unicast = !remote.is_unspecified() && !remote.is_multicast();
-        require(unicast, "ah_attr.grh.dgid is zero or multicast")?;
+        let remote = address_in(&attr.grh.dgid);
+        require(!remote.is_unspecified(), "ah_attr.grh.dgid is zero")?;
         let mut route = self.route(Some(own.scoped()), Scoped::new(remote, 0))?;
         route.traffic_class = attr.grh.traffic_class;
         route.flow_label = attr.grh.flow_label & FLOW_LABEL_MASK;

@@ -4,13 +4,15 @@ use crate::address::gid;
 use crate::directory::Claim;
 use crate::object::Exported;
 use crate::refusal::{Result, invalid};
+use crate::space::Space;
 use libc::sockaddr_storage;
 use nfsrdma_abi::*;
-use nfsrdma_core::cm::Offer;
+use nfsrdma_core::cm::{Offer, Unmanaged};
 use nfsrdma_core::wire::Route;
-use nfsrdma_core::{Connection, Listener, Mtu, Qp, Timeout};
+use nfsrdma_core::{Connection, Listener, Mtu, Psn, Qp, Timeout};
 use std::cell::UnsafeCell;
 use std::collections::HashMap;
+use std::ffi::c_int;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::RawFd;
 use std::ptr::with_exposed_provenance_mut;
@@ -28,8 +30,8 @@ pub enum Stage {
     Postponed,
     /// It has a connection in the core, in whatever state.
     Attached(Connection),
-    /// `rdma_reject` has been called, and has released the connection.
-    Rejected,
+    /// It has rejected its request, answered its lookup or lost its device, and has released the connection.
+    Answered,
 }
 
 /// The part of a CM ID that the program can read.
@@ -37,6 +39,12 @@ pub enum Stage {
 #[derive(Default)]
 pub struct Visible {
     pub raw: rdma_cm_id,
+    /// The real librdmacm's private fields follow. Its rsockets read `sync`, and take a null device for
+    /// "any". Other calls of it may read and write further ones.
+    before_sync: [usize; 3],
+    counters: [c_int; 2],
+    pub sync: c_int,
+    room: [[u64; 32]; 2],
     pub path: ibv_sa_path_rec,
 }
 
@@ -48,6 +56,13 @@ pub struct Id {
     /// Its calls wait for their events, on a channel that it owns.
     pub synchronous: bool,
     pub stage: Stage,
+    pub space: Space,
+    /// The first PSN for a queue pair that the program manages.
+    pub receive_psn: Psn,
+    /// The multicast groups that it has joined.
+    pub groups: Vec<IpAddr>,
+    /// `RDMA_OPTION_ID_REUSEADDR`: its port is claimed only when it listens.
+    pub reuses_address: bool,
     pub local: Option<SocketAddr>,
     pub peer: Option<SocketAddr>,
     pub claim: Option<Claim>,
@@ -68,6 +83,11 @@ pub struct Id {
 }
 
 impl Id {
+    pub fn set_channel(&mut self, channel: *mut rdma_event_channel, synchronous: bool) {
+        (self.channel, self.synchronous) = (channel.addr(), synchronous);
+        (self.visible().raw.channel, self.visible().sync) = (channel, synchronous.into());
+    }
+
     pub fn address(&self) -> usize {
         self.visible.address()
     }
@@ -83,9 +103,19 @@ impl Id {
     }
 }
 
+/// What `rdma_connect` is for.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// The queue pair that `rdma_create_qp` made.
+    Managed(Qp),
+    Unmanaged(Unmanaged),
+    Lookup,
+}
+
 /// The arguments of `rdma_connect`, kept until the REQ is sent.
 pub struct Request {
-    pub qp: Qp,
+    pub purpose: Purpose,
+    pub space: Space,
     pub local: SocketAddr,
     pub peer: SocketAddr,
     /// Its private data is in `data`.
@@ -114,8 +144,8 @@ pub struct CmIds {
     /// The core has one listener for a port, which several CM IDs may have on different addresses.
     pub listeners: HashMap<Listener, Vec<usize>>,
     pub postponed: Postponed,
-    /// The context that every CM ID has, and the protection domain for calls that name none.
-    pub defaults: Option<(usize, usize)>,
+    /// For each device: the context of its CM IDs, and the protection domain for calls that name none.
+    pub defaults: HashMap<u8, (usize, usize)>,
 }
 
 impl CmIds {
@@ -138,18 +168,22 @@ fn write(address: Option<SocketAddr>, out: &mut sockaddr_storage) {
     }
 }
 
-/// Writes the addresses into `rdma_cm_id.route`. `device` is the context and the address of the
-/// device, if the CM ID is bound to it.
-pub fn set_visible_addresses(id: &mut Id, device: Option<(*mut ibv_context, IpAddr)>) {
+/// Writes the addresses into `rdma_cm_id.route`. `device` is the context, the default protection domain
+/// and the address of the device, if the CM ID is bound to it.
+pub fn set_visible_addresses(
+    id: &mut Id,
+    device: Option<((*mut ibv_context, *mut ibv_pd), IpAddr)>,
+) {
     let (local, peer) = (id.local, id.peer);
     let raw = &mut id.visible().raw;
     let addresses = &mut raw.route.addr;
     write(local, &mut addresses.src_storage);
     write(peer, &mut addresses.dst_storage);
-    if let Some((verbs, own)) = device {
+    if let Some(((verbs, pd), own)) = device {
         let dgid = peer.map(|peer| gid(peer.ip())).unwrap_or_default();
         addresses.addr = rdma_ib_addr { sgid: gid(own), dgid, pkey: 0xFFFF };
         raw.verbs = verbs;
+        raw.pd = if raw.pd.is_null() { pd } else { raw.pd };
         raw.port_num = 1;
     }
 }

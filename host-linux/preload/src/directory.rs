@@ -9,6 +9,7 @@
 use crate::address::{Address, canonical, loopbacks};
 use crate::refusal::{Refusal, Result};
 use crate::settings::SETTINGS;
+use crate::space::Space;
 use nfsrdma_core::wire::{Route, UDP_PORT};
 use nfsrdma_soft::{Error, PortClaim, PortUse, Scope, Scoped, SoftDevice, link_of_scoped};
 use std::io::{self, ErrorKind};
@@ -24,6 +25,7 @@ const ATTEMPTS: usize = 64;
 #[derive(Default)]
 pub struct Claim {
     pub port: u16,
+    pub space: Space,
     /// The addresses on which it is held.
     pub scopes: Vec<Scope>,
     names: Vec<UnixDatagram>,
@@ -35,6 +37,15 @@ pub struct Claim {
 fn name(role: &str, set: Option<Scoped>, port: u16) -> io::Result<SocketAddr> {
     let set = set.map_or("*".into(), |ip| ip.to_string());
     SocketAddr::from_abstract_name(format!("nfsrdma/{role}/{set}/{port}"))
+}
+
+fn role(purpose: PortUse) -> &'static str {
+    match purpose {
+        PortUse::Bound => "bound",
+        PortUse::Listening => "listening",
+        PortUse::BoundUdp => "bound-udp",
+        PortUse::ListeningUdp => "listening-udp",
+    }
 }
 
 fn take_name(role: &str, set: Option<Scoped>, port: u16) -> io::Result<UnixDatagram> {
@@ -63,33 +74,38 @@ pub fn scopes(own: &Address, local: Scoped, ipv6_only: bool) -> Vec<Scope> {
 
 impl Claim {
     /// Claims `port`, or for 0 any.
-    pub fn new(device: &SoftDevice, scopes: &[Scope], port: u16) -> Result<Self> {
+    pub fn new(device: &SoftDevice, scopes: &[Scope], space: Space, port: u16) -> Result<Self> {
         if port != 0 {
-            return Self::exactly(device, scopes, port);
+            return Self::exactly(device, scopes, space, port);
         }
-        let any = || Self::exactly(device, scopes, ephemeral_port());
+        let any = || Self::exactly(device, scopes, space, ephemeral_port());
         (1..ATTEMPTS).fold(any(), |claimed, _| claimed.or_else(|_| any()))
     }
 
     /// A port for an active CM ID. It takes no descriptor, and never fails, since it only names
     /// the CM ID to its peer.
-    pub fn of_client(device: &SoftDevice, scopes: &[Scope]) -> Self {
-        let free =
-            (0..ATTEMPTS).find_map(|_| Self::among_sharers(device, scopes, ephemeral_port()).ok());
-        free.unwrap_or_else(|| Self { port: ephemeral_port(), ..Self::default() })
+    pub fn of_client(device: &SoftDevice, scopes: &[Scope], space: Space) -> Self {
+        let free = (0..ATTEMPTS)
+            .find_map(|_| Self::among_sharers(device, scopes, space, ephemeral_port()).ok());
+        free.unwrap_or_else(|| Self { port: ephemeral_port(), space, ..Self::default() })
     }
 
-    fn among_sharers(device: &SoftDevice, scopes: &[Scope], port: u16) -> Result<Self> {
-        let mut claim = Self { port, scopes: scopes.into(), ..Self::default() };
-        claim.extend(device, PortUse::Bound).map(|()| claim)
+    fn among_sharers(
+        device: &SoftDevice,
+        scopes: &[Scope],
+        space: Space,
+        port: u16,
+    ) -> Result<Self> {
+        let mut claim = Self { port, space, scopes: scopes.into(), ..Self::default() };
+        claim.extend(device, space.bound()).map(|()| claim)
     }
 
-    fn exactly(device: &SoftDevice, scopes: &[Scope], port: u16) -> Result<Self> {
+    fn exactly(device: &SoftDevice, scopes: &[Scope], space: Space, port: u16) -> Result<Self> {
         let sharers_have_it =
-            |others_only| device.is_claimed(Scope::All, port, PortUse::Bound, others_only);
+            |others_only| device.is_claimed(Scope::All, port, space.bound(), others_only);
         let had_it = sharers_have_it(false);
-        let mut claim = Self::among_sharers(device, scopes, port)?;
-        match take_name("bound", SETTINGS.addresses.first().copied(), port) {
+        let mut claim = Self::among_sharers(device, scopes, space, port)?;
+        match take_name(role(space.bound()), SETTINGS.addresses.first().copied(), port) {
             Ok(name) => claim.names.push(name),
             // The name is then that of a CM ID which has the port on other addresses.
             Err(error)
@@ -119,13 +135,13 @@ impl Claim {
     /// Has the port's requests come here, and announces it so that clients can find it.
     pub fn publish(&mut self, device: &SoftDevice, own: &Address) -> Result<()> {
         for own in own.all {
-            match take_name("listening", Some(own.scoped()), self.port) {
+            match take_name(role(self.space.listening()), Some(own.scoped()), self.port) {
                 Ok(name) => self.names.push(name),
                 Err(error) if error.kind() == ErrorKind::AddrInUse && device.is_shared() => {}
                 Err(error) => return Err(Refusal::system(&error, "the port cannot be published")),
             }
         }
-        self.extend(device, PortUse::Listening)
+        self.extend(device, self.space.listening())
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
@@ -153,23 +169,30 @@ pub fn is_vacant(own: &Address, route: &Route) -> bool {
 
 /// Whether the server at `port` of the device that `route` leads to may be a program that has yet
 /// to listen. It is not if something else has that address: another machine, Soft-RoCE or a gateway.
-pub fn may_listen_soon(device: &SoftDevice, own: &Address, route: &Route, port: u16) -> bool {
+pub fn may_listen_soon(
+    device: &SoftDevice,
+    own: &Address,
+    route: &Route,
+    space: Space,
+    port: u16,
+) -> bool {
     let (Ok(probe), ip) = (UnixDatagram::unbound(), Scoped::from(far_device(route))) else {
         return false;
     };
-    if is_taken(&probe, "listening", ip, port) {
+    if is_taken(&probe, role(space.listening()), ip, port) {
         false
     } else if own.has(ip) && route.remote_port == own.port {
-        !device.is_claimed(Scope::All, port, PortUse::Listening, false)
+        !device.is_claimed(Scope::All, port, space.listening(), false)
     } else {
         is_taken(&probe, "device", ip, 0)
     }
 }
 
 /// The address of the program that listens on `port`: `wanted` if it does, or else any on loopback.
-fn find(port: u16, wanted: IpAddr) -> Option<IpAddr> {
+fn find(space: Space, port: u16, wanted: IpAddr) -> Option<IpAddr> {
     let probe = UnixDatagram::unbound().ok()?;
-    let listens = |ip: &IpAddr| is_taken(&probe, "listening", Scoped::new(*ip, 0), port);
+    let listens =
+        |ip: &IpAddr| is_taken(&probe, role(space.listening()), Scoped::new(*ip, 0), port);
     [wanted].into_iter().chain(loopbacks()).find(listens)
 }
 
@@ -179,6 +202,7 @@ pub fn route(
     device: &SoftDevice,
     own: &Address,
     local: Option<Scoped>,
+    space: Space,
     peer: std::net::SocketAddr,
 ) -> Result<Route> {
     let scoped @ Scoped { address: ip, .. } = canonical(peer);
@@ -195,10 +219,10 @@ pub fn route(
     // A program with `--bind` has its ports only at its own address, and so do its neighbours.
     let asked = if SETTINGS.addresses.is_empty() { scoped } else { Scoped::new(wanted, 0) };
     let is_direct = wanted != first && !is_vacant(own, &to(wanted)?);
-    if !is_direct && device.is_claimed(asked.into(), peer.port(), PortUse::Listening, false) {
+    if !is_direct && device.is_claimed(asked.into(), peer.port(), space.listening(), false) {
         return to(first);
     }
-    if let Some(program) = find(peer.port(), wanted) {
+    if let Some(program) = find(space, peer.port(), wanted) {
         return to(program);
     }
     let mut route = to(wanted)?;

@@ -2,25 +2,48 @@
 
 use crate::object::Exported;
 use crate::refusal::{Refusal, Result};
+use rustix::net::{SocketAddrUnix, bind, getsockname};
 use std::collections::{HashMap, VecDeque};
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::net::UnixDatagram;
+
+const CHANNEL_NAME: &str = "nfsrdma/channel/";
+
+/// Whether an open descriptor is that of a CM event channel. It takes no lock, and allocates nothing.
+pub fn is_event_channel(fd: RawFd) -> bool {
+    // SAFETY: the descriptor is only asked for its name.
+    let name = getsockname(unsafe { BorrowedFd::borrow_raw(fd) })
+        .ok()
+        .and_then(|name| SocketAddrUnix::try_from(name).ok());
+    name.is_some_and(|name| {
+        name.abstract_name().is_some_and(|name| name.starts_with(CHANNEL_NAME.as_bytes()))
+    })
+}
 
 /// The descriptor of an event queue, which is readable exactly while that has an event.
 ///
 /// It is a socket pair and not an eventfd, because `MSG_PEEK` then lets a thread sleep on it without
 /// consuming anything, with `O_NONBLOCK` and `SA_RESTART` honoured as on the kernel's channels.
 pub struct EventFd {
-    reader: UnixStream,
-    writer: UnixStream,
+    reader: UnixDatagram,
+    writer: UnixDatagram,
     readable: bool,
 }
 
 impl EventFd {
     pub fn new() -> Result<Self> {
-        let (reader, writer) =
-            UnixStream::pair().map_err(|error| Refusal::system(&error, "no descriptor is left"))?;
+        let (reader, writer) = UnixDatagram::pair()
+            .map_err(|error| Refusal::system(&error, "no descriptor is left"))?;
         Ok(Self { reader, writer, readable: false })
+    }
+
+    /// For a CM event channel, to which the real librdmacm may write a command. That fails with EPIPE.
+    pub fn refusing_commands(self) -> Self {
+        let name = format!("{CHANNEL_NAME}{:x}", fastrand::u64(..));
+        _ = SocketAddrUnix::new_abstract_name(name.as_bytes())
+            .and_then(|name| bind(&self.reader, &name));
+        _ = self.reader.shutdown(std::net::Shutdown::Write);
+        self
     }
 
     pub fn fd(&self) -> RawFd {

@@ -28,6 +28,22 @@ pub fn explain(message: Arguments<'_>) {
     }
 }
 
+/// For `--counters`.
+pub fn log_counters(device: &SoftDevice) {
+    if SETTINGS.counters {
+        let counters = device.core().counters();
+        let dropped: u64 = counters.drops().map(|(_, count)| count).sum();
+        log(format_args!(
+            "sent {} bytes in {} packets, of which {} were resent; received {} bytes in {} packets, of which {dropped} were dropped",
+            counters.bytes_sent,
+            counters.packets_sent,
+            counters.packets_resent,
+            counters.bytes_received,
+            counters.packets_received
+        ));
+    }
+}
+
 /// Remembers what has been logged for each queue pair, so that it is logged once.
 #[derive(Default)]
 pub struct Explainer {

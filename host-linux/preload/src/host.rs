@@ -5,11 +5,15 @@ use crate::cm_id::CmIds;
 use crate::directory::Claim;
 use crate::event_queue::{EventQueues, QueuedEvent};
 use crate::explain::{Explainer, explain};
+use crate::groups::Groups;
 use crate::object::{Exported, Name, Object};
 use crate::profile::{MAX_KEYS, MAX_LISTENERS, MAX_OBJECTS};
 use crate::queues::{Cq, Qp};
-use crate::refusal::{Refusal, Result, invalid};
+use crate::refusal::{Refusal, Result, busy, invalid};
 use crate::settings::SETTINGS;
+use crate::strict::Tracker;
+use crate::{profile, regions};
+use nfsrdma_abi::ibv_context;
 use nfsrdma_core::{Connection, Device, Key, ObjectCounts};
 use nfsrdma_soft::{Heap, Options, SoftDevice};
 use std::collections::BTreeMap;
@@ -31,6 +35,12 @@ pub struct Host {
     pub address: Address,
     pub events: EventQueues,
     pub cm: CmIds,
+    pub groups: Groups,
+    /// The address of each open context, and its device.
+    pub contexts: Vec<(usize, u8)>,
+    /// The devices whose links a test has taken down, as a set of bits.
+    pub unplugged: u8,
+    pub tracker: Tracker,
     pub explainer: Explainer,
     /// Tells other programs on this machine that the device is here.
     pub announcement: Option<Claim>,
@@ -71,12 +81,17 @@ impl Host {
         options.watcher = SETTINGS.watcher.clone();
         let (mut device, address) = address::open(options)?;
         device.close_on_fork();
-        explain(format_args!("{} is at {}", SETTINGS.profile.name, device.address()));
+        explain(format_args!("{} is at {}", SETTINGS.device_name(0), device.address()));
+        device.core_mut().set_unlimited_retries(SETTINGS.patient);
         Ok(Self {
             device,
             address,
             events: EventQueues::default(),
             cm: CmIds::default(),
+            groups: Groups::default(),
+            contexts: Vec::new(),
+            unplugged: 0,
+            tracker: Tracker::default(),
             explainer: Explainer::default(),
             announcement: Claim::of_device(address.first().scoped()),
             objects: BTreeMap::new(),
@@ -100,10 +115,14 @@ impl Host {
         self.device.update_watcher(connection);
     }
 
-    /// A new name for an object that the core does not have, such as an address handle.
-    pub fn other_name(&mut self) -> Name {
+    pub fn next_serial(&mut self) -> u64 {
         self.serial += 1;
-        Name::Other(self.serial)
+        self.serial
+    }
+
+    /// A new name for an object that the core does not have, such as a completion channel.
+    pub fn other_name(&mut self) -> Name {
+        Name::Other(self.next_serial())
     }
 
     /// Takes ownership of an object, and returns the pointer for the program.
@@ -138,14 +157,36 @@ impl Host {
         let channel = entry.object.get::<Cq>().map(|cq| cq.own.channel);
         let core = self.device.core_mut();
         match name {
+            Name::Qp(qp) if self.groups.has_member(qp) => {
+                return Err(busy("it is attached to a multicast group"));
+            }
             Name::Qp(qp) => {
                 core.destroy_qp(qp)?;
                 entry.object.get::<Qp>().inspect(|qp| qp.own.discard_completions(core));
                 self.explainer.forget(qp);
+                self.tracker.forget(name);
             }
-            Name::Window(key) | Name::Region(key) => core.deregister(Key(key))?,
-            Name::Srq(srq) => drop(core.destroy_srq(srq)?),
+            Name::Window(key) => core.deregister(Key(key))?,
+            Name::Region(key) => {
+                core.deregister(Key(key))?;
+                self.tracker.on_deregistered(core, Key(key));
+                regions::remove(Key(key));
+            }
+            Name::Srq(srq) => {
+                core.destroy_srq(srq)?;
+                self.tracker.forget(name);
+            }
             Name::Cq(cq) => drop(core.destroy_cq(cq)?),
+            Name::Pd(pd)
+                if self
+                    .objects
+                    .range(Name::Ah(pd, 0)..=Name::Ah(pd, u64::MAX))
+                    .next()
+                    .is_some() =>
+            {
+                return Err(busy("an address handle still uses it"));
+            }
+            Name::Ah(..) => {}
             Name::Pd(pd) => core.destroy_pd(pd)?,
             Name::Other(_) => self.events.close(address),
         }
@@ -155,6 +196,46 @@ impl Host {
         self.events.forget(address);
         self.objects.remove(&name);
         Ok(())
+    }
+
+    /// Fails if a queue pair uses this CQ or SRQ, whose destruction would otherwise wait for its events.
+    pub fn require_unused(&self, name: Name, address: usize) -> Result<()> {
+        let uses =
+            |qp: &Qp| qp.own.cqs.map(Name::Cq).contains(&name) || qp.own.init.srq.addr() == address;
+        let mut qps = self.objects.values().map_while(|entry| entry.object.get::<Qp>());
+        if qps.any(uses) { Err(busy("a queue pair still uses it")) } else { Ok(()) }
+    }
+
+    /// The device of an open context. One that has been removed takes no new objects.
+    pub fn device_of(&self, context: *mut ibv_context) -> Result<u8> {
+        self.events.fd(context.addr())?;
+        let found = self.contexts.iter().find(|(open, _)| *open == context.addr());
+        let (_, device) = found.ok_or(invalid("context is not a context"))?;
+        profile::require_present(*device).map(|()| *device)
+    }
+
+    /// The addresses of a context's device.
+    pub fn address_of(&self, context: *mut ibv_context) -> Result<Address> {
+        Ok(self.address.of(self.device_of(context)?))
+    }
+
+    /// Queues an event about a device or its port on each of its contexts.
+    pub fn raise_device_event(&mut self, device: u8, kind: u32) {
+        for (context, _) in self.contexts.iter().filter(|(_, of)| *of == device) {
+            // The element of such an event is the port's number.
+            self.events.push(*context, QueuedEvent { about: 1, kind, cm_event: None });
+        }
+    }
+
+    /// The queue pairs that complete work on a CQ.
+    pub fn users_of(&self, cq: nfsrdma_core::Cq) -> impl Iterator<Item = Name> {
+        let qps = self.objects.values().map_while(|entry| entry.object.get::<Qp>());
+        qps.filter(move |qp| qp.own.cqs.contains(&cq)).map(|qp| qp.name)
+    }
+
+    /// Every object's name, with the address of its context.
+    pub fn names(&self) -> impl Iterator<Item = (Name, usize)> {
+        self.objects.iter().map(|(name, entry)| (*name, entry.context))
     }
 
     pub fn has_cq_on(&self, channel: usize) -> bool {

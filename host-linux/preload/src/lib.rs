@@ -1,4 +1,4 @@
-//! `libnfsrdma_preload.so`: replaces libibverbs and librdmacm in a program that is linked to them.
+//! `libnfsrdma_preload.so`: replaces libibverbs and librdmacm in a program that uses them.
 //! It only translates. Every protocol decision is the core's.
 //!
 //! # Layers
@@ -7,9 +7,9 @@
 //!
 //! 1. Settings, errors and plain data, up to `queues` and `cm_id`.
 //! 2. `host`: all the state behind the device's lock.
-//! 3. `connections` and `progress`: what happens to that state when packets and timers come.
+//! 3. `connections`, `progress` and `faults`: what happens to that state when packets, timers and faults come.
 //! 4. `process`: the one instance, and its life across `fork` and `exit`.
-//! 5. `verbs` and `cm`: the exported functions.
+//! 5. `verbs`, `cm` and `libc_calls`: the exported functions.
 //!
 //! # Safety
 //!
@@ -17,7 +17,8 @@
 //! valid for its type, an object came from this library and has not been destroyed, and registered
 //! memory stays mapped. Most arguments say so in their types.
 
-mod absent;
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+
 mod address;
 mod cm;
 mod cm_id;
@@ -26,13 +27,28 @@ mod directory;
 mod entry;
 mod event_queue;
 mod explain;
+mod faults;
+mod groups;
 mod host;
+mod leftovers;
+#[cfg(target_arch = "x86_64")]
+mod libc_calls;
+mod link;
 mod memory;
+mod newer;
+mod next;
 mod object;
+mod outside;
 mod process;
 mod profile;
 mod progress;
 mod queues;
+mod rdma_core;
 mod refusal;
+mod regions;
+mod rules;
 mod settings;
+mod space;
+mod strict;
+mod sysfs;
 mod verbs;

@@ -1,6 +1,7 @@
-//! The program's registered memory. A location is an address.
+//! The program's registered memory. `regions` turns a location into an address.
 
 use crate::refusal::{Refusal, Result};
+use crate::regions::reach;
 use nfsrdma_core::{Memory, MemoryFault};
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
@@ -14,7 +15,7 @@ fn word<'a>(location: u64) -> std::result::Result<&'a AtomicU64, MemoryFault> {
     }
     // SAFETY: the address is aligned, as checked above. The core has checked that its 8 bytes are
     // in a writable region, which the program keeps mapped while it is registered.
-    Ok(unsafe { AtomicU64::from_ptr(location as *mut u64) })
+    Ok(unsafe { AtomicU64::from_ptr(reach(location, 8)?.cast()) })
 }
 
 impl Memory for ProcessMemory {
@@ -22,7 +23,7 @@ impl Memory for ProcessMemory {
         // SAFETY: the core has checked that the range is registered, so it is mapped. If the
         // program writes to it meanwhile, the peer gets a mixture, as from a card.
         unsafe {
-            std::ptr::copy_nonoverlapping(location as *const u8, out.as_mut_ptr(), out.len())
+            std::ptr::copy_nonoverlapping(reach(location, out.len())?, out.as_mut_ptr(), out.len())
         };
         Ok(())
     }
@@ -36,13 +37,13 @@ impl Memory for ProcessMemory {
     ) -> std::result::Result<Option<u32>, MemoryFault> {
         // SAFETY: the core has checked that the `out.len()` bytes at `location` are registered, so
         // they are mapped. `out` is the device's own buffer, so they do not overlap it.
-        Ok(unsafe { nfsrdma_soft::copy_summing_raw(crc, location as *const u8, out) })
+        Ok(unsafe { nfsrdma_soft::copy_summing_raw(crc, reach(location, out.len())?, out) })
     }
 
     /// The last byte lands last, because programs watch it to see a WRITE arrive.
     fn write(&mut self, location: u64, data: &[u8]) -> std::result::Result<(), MemoryFault> {
         let Some((last, rest)) = data.split_last() else { return Ok(()) };
-        let start = location as *mut u8;
+        let start = reach(location, data.len())?;
         // SAFETY: the core has checked that the range is registered as writable, so it is mapped.
         unsafe {
             std::ptr::copy_nonoverlapping(rest.as_ptr(), start, rest.len());
@@ -60,6 +61,10 @@ impl Memory for ProcessMemory {
         let (Ok(old) | Err(old)) =
             word(location)?.compare_exchange(compare, swap, Ordering::SeqCst, Ordering::SeqCst);
         Ok(old)
+    }
+
+    fn store_word(&mut self, location: u64, value: u64) -> std::result::Result<(), MemoryFault> {
+        word(location).map(|word| word.store(value, Ordering::SeqCst))
     }
 
     fn fetch_add(&mut self, location: u64, add: u64) -> std::result::Result<u64, MemoryFault> {

@@ -14,6 +14,8 @@ pub enum Name {
     Region(u32),
     Srq(Srq),
     Cq(Cq),
+    /// An address handle, by its domain and a serial number.
+    Ah(Pd, u64),
     Pd(Pd),
     /// An object that the core does not have, by serial number.
     Other(u64),

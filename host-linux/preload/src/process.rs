@@ -4,10 +4,12 @@ use crate::connections::events::release_all;
 use crate::directory::Claim;
 use crate::entry::{run_export, set_errno};
 use crate::event_queue::QueuedEvent;
-use crate::explain::explain;
+use crate::explain::{explain, log_counters};
 use crate::host::Host;
+use crate::outside::Outside;
 use crate::refusal::{Refusal, Result};
 use crate::settings::SETTINGS;
+use crate::{leftovers, regions};
 use nfsrdma_progress::{Descriptors, Device, Paused, ProgressThread};
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -37,6 +39,8 @@ fn open() -> Result<&'static ProgressThread<Host>> {
             started.map_err(|error| Refusal::system(&error, "no thread can be started"))?;
         let progress: &_ = Box::leak(Box::new(started));
         DEVICE.store(std::ptr::from_ref(progress).cast_mut(), Ordering::Release);
+        let outside = progress.with(Outside::open)?;
+        _ = spawn("nfsrdma-faults", || outside.run(progress));
         // SAFETY: the hooks are functions of this library, which is preloaded and so never unloaded.
         HOOKS.call_once(|| unsafe {
             libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
@@ -44,6 +48,12 @@ fn open() -> Result<&'static ProgressThread<Host>> {
         });
         Ok(progress)
     })
+}
+
+/// Starts a thread that takes none of the program's signals.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    let builder = std::thread::Builder::new().name(name.into());
+    nfsrdma_progress::with_asynchronous_signals_blocked(|| builder.spawn(work)).map(drop)
 }
 
 /// Runs `call` with the open device locked, and then transmits.
@@ -57,7 +67,7 @@ pub fn open_and<T>(call: impl FnOnce(&mut Host) -> Result<T>) -> Result<T> {
 }
 
 /// The locks that are held across a `fork`, so that the child's copy of the state is consistent.
-type Held = (MutexGuard<'static, ()>, Option<Paused<'static, Host>>);
+type Held = (MutexGuard<'static, ()>, Option<Paused<'static, Host>>, regions::Locked);
 
 thread_local! {
     /// It has no destructor, so that it still works for a fork from an exit handler.
@@ -66,7 +76,11 @@ thread_local! {
 
 extern "C" fn before_fork() {
     let opening = OPENING.lock().unwrap_or_else(PoisonError::into_inner);
-    HELD.set(Some(ManuallyDrop::new((opening, device().ok().map(ProgressThread::pause)))));
+    HELD.set(Some(ManuallyDrop::new((
+        opening,
+        device().ok().map(ProgressThread::pause),
+        regions::lock(),
+    ))));
 }
 
 extern "C" fn in_parent() {
@@ -77,9 +91,11 @@ extern "C" fn in_parent() {
 /// names are closed, so that the ports are free when the parent ends. The device closes its own.
 extern "C" fn in_child() {
     DEVICE.store(std::ptr::null_mut(), Ordering::Release);
-    if let Some((_, Some(paused))) = HELD.take().map(ManuallyDrop::into_inner)
-        && let Some(host) = paused.device()
-    {
+    let Some((_opening, paused, mut regions)) = HELD.take().map(ManuallyDrop::into_inner) else {
+        return;
+    };
+    regions.clear();
+    if let Some(host) = paused.as_ref().and_then(Paused::device) {
         let names =
             host.cm.descriptors().chain(host.announcement.iter().flat_map(Claim::descriptors));
         for fd in names {
@@ -95,6 +111,7 @@ extern "C" fn in_child() {
 extern "C" fn at_exit() {
     let Ok(progress) = device() else { return };
     let limit = Instant::now() + SETTINGS.impairment.delay + Duration::from_millis(100);
+    _ = progress.try_with(|host| leftovers::log_all(host));
     let disconnect = |host: &mut Host| {
         host.flush();
         release_all(host);
@@ -106,7 +123,10 @@ extern "C" fn at_exit() {
         std::thread::sleep(Duration::from_micros(200));
     }
     // The watcher repeats the DREQs. It closes its sockets first, so the port is free when we end.
-    _ = progress.try_with(|host| host.device.dismiss_watcher());
+    _ = progress.try_with(|host| {
+        host.device.dismiss_watcher();
+        log_counters(&host.device);
+    });
 }
 
 /// Destroys an object once its events are acknowledged. The man pages promise that wait, which has

@@ -1,12 +1,18 @@
 //! The limits and quirks that the device shows to a program.
 
+use crate::refusal::{Refusal, Result};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
 /// How many of each object the tables hold.
 pub const MAX_OBJECTS: u32 = 16_384;
 pub const MAX_KEYS: u32 = 65_536;
 pub const MAX_LISTENERS: u32 = 256;
+/// Each multicast group takes a socket and a thread.
+pub const MAX_GROUPS: u32 = 256;
 
 pub struct Profile {
-    pub name: &'static str,
+    /// A device's name is this and its number.
+    pub prefix: &'static str,
     pub vendor: u32,
     pub part: u32,
     pub max_cqe: u32,
@@ -28,7 +34,7 @@ pub struct Profile {
 }
 
 pub const SOFT: Profile = Profile {
-    name: "nfsrdma0",
+    prefix: "nfsrdma",
     // What Soft-RoCE reports, as no vendor has it.
     vendor: 0xFF_FFFF,
     part: 0,
@@ -47,7 +53,7 @@ pub const SOFT: Profile = Profile {
 
 /// A ConnectX MT25418.
 pub const MLX4: Profile = Profile {
-    name: "mlx4_0",
+    prefix: "mlx4_",
     vendor: 0x02C9,
     part: 25_418,
     max_cqe: (1 << 22) - 1,
@@ -62,3 +68,13 @@ pub const MLX4: Profile = Profile {
     extended_posting: false,
     stale_errors: true,
 };
+
+/// The devices that a test has removed, as a set of bits. The list of devices needs no open one.
+pub static REMOVED: AtomicU8 = AtomicU8::new(0);
+
+pub fn require_present(device: u8) -> Result<()> {
+    match REMOVED.load(Relaxed) >> device & 1 {
+        0 => Ok(()),
+        _ => Err(Refusal::Plain(libc::EIO, "the device has been removed")),
+    }
+}

@@ -16,6 +16,7 @@ pub fn dispatch_events(host: &mut Host) {
         match event {
             Event::Completion(cq) => host.raise_completion_event(cq),
             Event::CqOverflow(cq) => {
+                host.tracker.on_overflow(cq, host.users_of(cq));
                 explain(format_args!("a completion queue overflowed: poll it, or enlarge it"));
                 host.raise_async_event(Name::Cq(cq), IBV_EVENT_CQ_ERR);
             }
@@ -44,7 +45,11 @@ impl Device for Host {
 
     fn receive(&mut self) -> Result<bool, DeviceFailed> {
         let before = self.core().counters().packets_received;
-        if let Err(error) = self.device.receive(&mut ProcessMemory) {
+        let received = match self.tracker.is_on {
+            true => self.device.receive(&mut self.tracker),
+            false => self.device.receive(&mut ProcessMemory),
+        };
+        if let Err(error) = received {
             // Posted work can no longer complete, and verbs has no call that would report why.
             log(format_args!("{error}; has the program closed a descriptor of the device's?"));
             std::process::abort();

@@ -1,5 +1,6 @@
 //! What the library keeps for each completion queue and queue pair.
 
+use crate::newer::QpCalls;
 use crate::object::Object;
 use crate::refusal::Refusal;
 use nfsrdma_abi::*;
@@ -26,7 +27,7 @@ pub struct Queue {
 }
 
 /// Every queue pair is an `ibv_qp_ex`, whose first field is an `ibv_qp`.
-pub type Qp = Object<ibv_qp_ex, Pair>;
+pub type Qp = Object<QpCalls, Pair>;
 
 pub struct Pair {
     pub handle: nfsrdma_core::Qp,
@@ -52,7 +53,7 @@ impl Qp {
     pub fn set_visible_state(&self, state: State) {
         // SAFETY: the pointer is into `self`'s cell. Only this library writes the field, and only
         // with the device locked.
-        unsafe { (*self.fields()).qp_base.state = state as u32 };
+        unsafe { (*self.fields()).base.qp_base.state = state as u32 };
     }
 }
 

@@ -66,6 +66,10 @@ pub const fn invalid(why: &'static str) -> Refusal {
     Refusal::Plain(libc::EINVAL, why)
 }
 
+pub const fn busy(why: &'static str) -> Refusal {
+    Refusal::Plain(libc::EBUSY, why)
+}
+
 pub const fn unsupported(why: &'static str) -> Refusal {
     Refusal::Plain(libc::EOPNOTSUPP, why)
 }

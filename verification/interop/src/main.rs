@@ -72,5 +72,5 @@ fn main() {
         Vec::from_iter(counters.drops())
     );
     assert_eq!(counters.dropped(DropReason::BadIcrc), 0);
-    assert!(!lossy || counters.dropped(DropReason::OutOfSequence) > 100, "the link lost nothing");
+    assert!(!lossy || counters.packets_resent > 100, "the link lost nothing");
 }

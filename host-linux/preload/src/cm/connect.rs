@@ -1,18 +1,20 @@
 //! Listening, connecting, accepting and disconnecting.
 
-use super::events::complete;
+use super::events::and_complete;
 use super::resolve;
-use crate::cm_id::{Id, Stage};
+use crate::cm_id::{Id, Purpose, Stage};
 use crate::connections::{listeners, request};
 use crate::directory;
 use crate::entry::{array, minus_one};
+use crate::host::Host;
 use crate::process::with;
 use crate::queues::Qp;
-use crate::refusal::{Result, at_most, invalid, require, unsupported};
+use crate::refusal::{Result, at_most, invalid, require};
 use crate::settings::SETTINGS;
+use crate::space::Space;
 use nfsrdma_abi::*;
-use nfsrdma_core::cm::{Info, Offer, State};
-use nfsrdma_core::{Connection, Device, RnrTimer};
+use nfsrdma_core::cm::{Info, Offer, State, UDP_QKEY, Unmanaged};
+use nfsrdma_core::{Connection, Device, Qpn, RnrTimer};
 use nfsrdma_soft::Heap;
 use std::ffi::c_int;
 use std::net::Ipv4Addr;
@@ -59,11 +61,17 @@ unsafe fn offer(param: &rdma_conn_param) -> Result<Offer<'_>> {
     Ok(offer)
 }
 
-fn queue_pair<'a>(id: &mut Id) -> Result<&'a Qp> {
-    let why = "id has no queue pair: one that rdma_create_qp did not make cannot be connected";
+/// The queue pair that `rdma_create_qp` made. Without one, `rdma_conn_param` names the program's own.
+pub fn queue_pair<'a>(id: &mut Id) -> Option<&'a Qp> {
     // SAFETY: `id.qp` is null or was set by `rdma_create_qp`. It stays allocated until the program
     // destroys it, which it may not do during this call.
-    unsafe { Qp::from_raw(id.visible().raw.qp) }.ok_or(unsupported(why))
+    unsafe { Qp::from_raw(id.visible().raw.qp) }
+}
+
+fn unmanaged(id: &Id, param: &rdma_conn_param) -> Unmanaged {
+    let mut qp = Unmanaged::new(Qpn::new(param.qp_num), id.receive_psn);
+    qp.has_srq = param.srq != 0;
+    qp
 }
 
 #[unsafe(no_mangle)]
@@ -74,11 +82,16 @@ pub extern "C" fn rdma_listen(pointer: *mut rdma_cm_id, backlog: c_int) -> c_int
                 resolve::bind(host, pointer, (Ipv4Addr::UNSPECIFIED, 0).into(), true)?;
             }
             let id = host.cm.id(pointer)?;
-            let port = match (id.stage, &id.claim) {
+            let local = match (id.stage, id.local) {
                 (Stage::Listening(_), _) => return Ok(()),
-                (Stage::Bound, Some(claim)) => claim.port,
+                (Stage::Bound, Some(local)) => local,
                 _ => return Err(invalid("id is an active one")),
             };
+            if id.claim.is_none() {
+                id.reuses_address = false;
+                resolve::claim(&host.device, &host.address, id, local, true)?;
+            }
+            let port = local.port();
             let backlog = u32::try_from(backlog).ok().filter(|asked| (1..BACKLOG).contains(asked));
             let listener = listeners::add(host, pointer.expose_provenance(), port)?;
             let id = host.cm.id(pointer)?;
@@ -90,11 +103,11 @@ pub extern "C" fn rdma_listen(pointer: *mut rdma_cm_id, backlog: c_int) -> c_int
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rdma_connect(
+pub unsafe extern "C-unwind" fn rdma_connect(
     pointer: *mut rdma_cm_id,
     param: Option<&rdma_conn_param>,
 ) -> c_int {
-    minus_one("rdma_connect", || {
+    and_complete("rdma_connect", pointer, || {
         let param = param.unwrap_or(&DEFAULTS);
         // SAFETY: the man page of `rdma_connect` requires `private_data_len` bytes at
         // `private_data`.
@@ -105,11 +118,23 @@ pub unsafe extern "C" fn rdma_connect(
                 id.stage == Stage::RouteResolved,
                 "id's route is not resolved, or it has connected",
             )?;
-            let qp = queue_pair(id)?.own.handle;
-            request::send_or_postpone(host, pointer, qp, &offer, param.retry_count.min(7))
-        })?;
-        complete("rdma_connect", pointer)
+            let purpose = match (id.space, queue_pair(id)) {
+                (Space::Udp, _) => Purpose::Lookup,
+                (_, Some(qp)) => Purpose::Managed(qp.own.handle),
+                (_, None) => Purpose::Unmanaged(unmanaged(id, param)),
+            };
+            request::send_or_postpone(host, pointer, purpose, &offer, param.retry_count.min(7))?;
+            Ok(true)
+        })
     })
+}
+
+/// No event follows a rejection, or the answer to a lookup. The core still repeats it for a repeated request.
+fn on_answered(host: &mut Host, pointer: *mut rdma_cm_id, connection: Connection) -> Result<()> {
+    host.cm.id(pointer)?.stage = Stage::Answered;
+    host.release(connection);
+    host.cm.connections.remove(&connection);
+    Ok(())
 }
 
 /// The connection of a CM ID whose request is yet to be accepted or rejected.
@@ -125,25 +150,35 @@ fn pending_request(core: &Device<Heap>, id: &Id) -> Result<Connection> {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rdma_accept(
+pub unsafe extern "C-unwind" fn rdma_accept(
     pointer: *mut rdma_cm_id,
     param: Option<&rdma_conn_param>,
 ) -> c_int {
-    minus_one("rdma_accept", || {
+    and_complete("rdma_accept", pointer, || {
+        let param = param.unwrap_or(&DEFAULTS);
         // SAFETY: the man page of `rdma_accept` requires `private_data_len` bytes at
         // `private_data`.
-        let mut offer = unsafe { offer(param.unwrap_or(&DEFAULTS))? };
+        let mut offer = unsafe { offer(param)? };
         with(|host| {
             let id = host.cm.id(pointer)?;
             let connection = pending_request(host.device.core(), id)?;
-            let qp = queue_pair(id)?;
-            offer.traffic_class = id.tos;
-            host.device.core_mut().accept(connection, qp.own.handle, &offer)?;
+            (offer.traffic_class, offer.ack_timeout) = (id.tos, id.ack_timeout);
+            let core = host.device.core_mut();
+            match (id.space, queue_pair(id)) {
+                (Space::Udp, qp) => {
+                    let qpn = qp.map_or(Qpn::new(param.qp_num), |qp| qp.own.handle.number());
+                    core.answer_lookup(connection, qpn, UDP_QKEY, offer.private_data)?;
+                    return on_answered(host, pointer, connection).map(|()| false);
+                }
+                (_, Some(qp)) => {
+                    core.accept(connection, qp.own.handle, &offer)?;
+                    qp.set_visible_state(nfsrdma_core::qp::State::Rts);
+                }
+                (_, None) => core.accept_unmanaged(connection, &unmanaged(id, param), &offer)?,
+            }
             host.device.update_watcher(connection);
-            qp.set_visible_state(nfsrdma_core::qp::State::Rts);
-            Ok(())
-        })?;
-        complete("rdma_accept", pointer)
+            Ok(true)
+        })
     })
 }
 
@@ -154,13 +189,20 @@ pub unsafe extern "C" fn rdma_reject(pointer: *mut rdma_cm_id, data: *const u8, 
         let data = unsafe { array(data, len, "private_data")? };
         with(|host| {
             let id = host.cm.id(pointer)?;
-            let connection = pending_request(host.device.core(), id)?;
-            host.device.core_mut().reject(connection, data)?;
-            // No event follows rdma_reject. The core still repeats the REJ if the REQ is repeated.
-            id.stage = Stage::Rejected;
-            host.release(connection);
-            host.cm.connections.remove(&connection);
-            Ok(())
+            let connection = match id.stage {
+                // The active side refuses a REP in this way.
+                Stage::Attached(connection)
+                    if host.device.core().connection_info(connection)?.state
+                        == State::Responded =>
+                {
+                    connection
+                }
+                _ => {
+                    let connection = pending_request(host.device.core(), id)?;
+                    host.device.core_mut().reject(connection, data).map(|()| connection)?
+                }
+            };
+            on_answered(host, pointer, connection)
         })
     })
 }
@@ -172,29 +214,20 @@ pub unsafe extern "C" fn rdma_reject_ece(id: *mut rdma_cm_id, data: *const u8, l
     unsafe { rdma_reject(id, data, len) }
 }
 
-/// There is nothing to do, because the core itself treats the first data packet as the RTU.
 #[unsafe(no_mangle)]
-pub extern "C" fn rdma_notify(id: *mut rdma_cm_id, event: u32) -> c_int {
-    minus_one("rdma_notify", || {
-        require(event == IBV_EVENT_COMM_EST, "event is not IBV_EVENT_COMM_EST")?;
-        with(|host| host.cm.id(id).map(drop))
-    })
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn rdma_disconnect(pointer: *mut rdma_cm_id) -> c_int {
-    minus_one("rdma_disconnect", || {
-        let event_due = with(|host| {
+pub extern "C-unwind" fn rdma_disconnect(pointer: *mut rdma_cm_id) -> c_int {
+    and_complete("rdma_disconnect", pointer, || {
+        with(|host| {
             let &mut Id { stage, channel, .. } = host.cm.id(pointer)?;
             let not_connected = Err(invalid("id is not connected"));
             let connection = match stage {
                 Stage::Attached(connection) => connection,
-                Stage::Rejected => return Ok(false),
+                Stage::Answered => return Ok(false),
                 _ => return not_connected,
             };
             let Info { state, target, .. } = host.device.core().connection_info(connection)?;
             match state {
-                State::Connecting | State::Requested => not_connected,
+                State::Connecting | State::Requested | State::Responded => not_connected,
                 State::Closed => Ok(host.events.unread_about(channel, pointer.addr()) > 0),
                 _ => {
                     host.core().disconnect(connection)?;
@@ -205,7 +238,6 @@ pub extern "C" fn rdma_disconnect(pointer: *mut rdma_cm_id) -> c_int {
                     Ok(true)
                 }
             }
-        })?;
-        if event_due { complete("rdma_disconnect", pointer) } else { Ok(()) }
+        })
     })
 }

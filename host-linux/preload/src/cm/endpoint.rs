@@ -37,7 +37,9 @@ unsafe fn set_up(
             return with(|host| {
                 let id = host.cm.id(id)?;
                 id.qp_init_attr = init.map(|init| Exported::new(*init).0);
-                id.visible().raw.pd = pd;
+                if !pd.is_null() {
+                    id.visible().raw.pd = pd;
+                }
                 Ok(())
             });
         }

@@ -1,6 +1,6 @@
 //! The calls that wait for CM events and acknowledge them.
 
-use super::context::defaults;
+use super::context::defaults_at;
 use super::handover::wait_for_previous_answer;
 use crate::cm_id::{Id, Stage, set_visible_addresses, set_visible_path};
 use crate::connections::events::{self, acknowledge, acknowledge_last_event};
@@ -36,25 +36,37 @@ pub fn next_event(call: &str, channel: usize) -> std::result::Result<*mut rdma_c
 
 /// Gives a request's new CM ID its context and path, when the program first sees it.
 fn bind_to_device(host: &mut Host, id: *mut rdma_cm_id) -> Result<()> {
-    let (verbs, _) = defaults(host)?;
-    let id = host.cm.id(id)?;
-    if let Stage::Attached(connection) = id.stage {
+    if let Stage::Attached(connection) = host.cm.id(id)?.stage {
         let requested = host.device.core().connection_info(connection)?.target.route;
+        let verbs = defaults_at(host, requested.local)?;
+        let id = host.cm.id(id)?;
         set_visible_addresses(id, Some((verbs, requested.local)));
         set_visible_path(id, Some(requested));
     }
     Ok(())
 }
 
-/// On a synchronous CM ID, waits for the call's event and turns it into the call's result.
-pub fn complete(call: &str, id: *mut rdma_cm_id) -> Result<()> {
-    let channel = with(|host| {
-        let id @ &mut Id { synchronous, channel, .. } = host.cm.id(id)?;
-        let id = id.pointer();
+/// Runs a call, which returns whether an event is due. On a synchronous CM ID it then waits for that event,
+/// and turns it into the call's result. The wait is a cancellation point.
+pub fn and_complete(
+    call: &str,
+    id: *mut rdma_cm_id,
+    start: impl FnOnce() -> Result<bool> + Copy,
+) -> c_int {
+    let own_channel = |host: &mut Host| {
+        let &mut Id { synchronous, channel, .. } = host.cm.id(id)?;
         synchronous.then(|| acknowledge_last_event(host, id).map(|()| channel)).transpose()
-    })?;
-    let Some(channel) = channel else { return Ok(()) };
-    let event = next_event(call, channel).map_err(Refusal::Nothing)?;
+    };
+    match run_export(call, || if start()? { with(own_channel) } else { Ok(None) }) {
+        Ok(Some(channel)) => {
+            next_event(call, channel).map_or(-1, |event| minus_one(call, || result_of(id, event)))
+        }
+        Ok(None) => 0,
+        Err(_) => -1,
+    }
+}
+
+fn result_of(id: *mut rdma_cm_id, event: *mut rdma_cm_event) -> Result<()> {
     with(|host| {
         host.cm.id(id)?.visible().raw.event = event;
         // SAFETY: `next_event` returned it, and `host.cm.unacknowledged` keeps it allocated until

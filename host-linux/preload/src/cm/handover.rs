@@ -10,6 +10,7 @@ use crate::cm_id::Stage;
 use crate::host::Host;
 use crate::process::with;
 use crate::refusal::Result;
+use crate::rules::Rule;
 use nfsrdma_abi::{RDMA_CM_EVENT_CONNECT_REQUEST, rdma_cm_event};
 use nfsrdma_core::Connection;
 use nfsrdma_core::cm::State;
@@ -31,7 +32,7 @@ fn previous_request(host: &mut Host, event: &rdma_cm_event) -> Result<Option<Con
 
 /// If `event` is a CONNECT_REQUEST, waits for the answer to the one before it.
 pub fn wait_for_previous_answer(event: &rdma_cm_event) -> Result<()> {
-    if event.event != RDMA_CM_EVENT_CONNECT_REQUEST {
+    if event.event != RDMA_CM_EVENT_CONNECT_REQUEST || Rule::Timing.is_on() {
         return Ok(());
     }
     let Some(previous) = with(|host| previous_request(host, event))? else { return Ok(()) };

@@ -1,6 +1,7 @@
 //! The calls that create, destroy, migrate and configure CM IDs and their event channels.
 
 use super::context::defaults;
+use super::resolve;
 use crate::cm_id::{Id, Stage};
 use crate::connections::events::{self, acknowledge_last_event};
 use crate::connections::ids::{Channel, channel_or_own, close_channel, create, open_channel};
@@ -8,8 +9,9 @@ use crate::entry::{Out, array, minus_one, pointer, run_export};
 use crate::explain::log;
 use crate::host::Host;
 use crate::process::{self, with};
-use crate::refusal::{Refusal, given, invalid, require, support};
-use crate::verbs::list_of;
+use crate::refusal::{Refusal, Result, given, invalid, require};
+use crate::space::Space;
+use crate::verbs::{list_of, present};
 use nfsrdma_abi::*;
 use nfsrdma_core::cm::State;
 use nfsrdma_core::{Device, Timeout};
@@ -32,7 +34,12 @@ pub extern "C" fn rdma_destroy_event_channel(channel: Channel) {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rdma_get_devices(count: Out<c_int>) -> *mut *mut ibv_context {
-    pointer("rdma_get_devices", || Ok(list_of(process::open_and(defaults)?.0, count)))
+    pointer("rdma_get_devices", || {
+        let contexts = process::open_and(|host| {
+            present().map(|device| Ok(defaults(host, device)?.0)).collect::<Result<Vec<_>>>()
+        })?;
+        Ok(list_of(&contexts, count))
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -51,8 +58,10 @@ pub extern "C" fn rdma_create_id(
 ) -> c_int {
     minus_one("rdma_create_id", || {
         let out = given(out, "id")?;
-        support(space == RDMA_PS_TCP, "ps: only RDMA_PS_TCP is offered")?;
-        out.write(process::open_and(|host| create(host, channel, context).map(|id| id.pointer()))?);
+        let space = Space::of(space)?;
+        out.write(process::open_and(|host| {
+            create(host, channel, context, space).map(|id| id.pointer())
+        })?);
         Ok(())
     })
 }
@@ -85,9 +94,7 @@ pub extern "C" fn rdma_migrate_id(id: *mut rdma_cm_id, asked: Channel) -> c_int 
                 }
                 let moved = host.cm.id(next)?;
                 if next == id || !(moved.synchronous || asked.is_null()) {
-                    moved.channel = channel.addr();
-                    moved.synchronous = asked.is_null();
-                    moved.visible().raw.channel = channel;
+                    moved.set_channel(channel, asked.is_null());
                 }
             }
             if synchronous {
@@ -112,7 +119,7 @@ fn set_tos(core: &Device<Heap>, id: &mut Id, tos: u8) {
     id.visible().path.traffic_class = tos;
 }
 
-/// `REUSEADDR` needs nothing, because a port can always be bound again at once.
+/// The checks are those of Linux's `ucma_set_option_id` and the functions that it calls.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdma_set_option(
     id: *mut rdma_cm_id,
@@ -136,10 +143,28 @@ pub unsafe extern "C" fn rdma_set_option(
                 (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT | RDMA_OPTION_ID_TOS, _) => {
                     require(false, "optlen is not 1")?
                 }
-                (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, _) => {
-                    id.ipv6_only = value.iter().any(|byte| *byte != 0)
+                (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &[a, b, c, d]) => {
+                    require(
+                        matches!(id.stage, Stage::Idle | Stage::Bound),
+                        "id is resolved, or listens",
+                    )?;
+                    id.ipv6_only = [a, b, c, d] != [0; 4];
+                    if let (Stage::Bound, Some(local)) = (id.stage, id.local) {
+                        resolve::claim(&host.device, &host.address, id, local, true)?;
+                    }
                 }
-                (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, _) => {}
+                (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &[a, b, c, d]) => {
+                    let reuses = [a, b, c, d] != [0; 4];
+                    require(
+                        id.stage == Stage::Idle
+                            || reuses && !matches!(id.stage, Stage::Listening(_)),
+                        "id is bound",
+                    )?;
+                    id.reuses_address = reuses;
+                }
+                (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY | RDMA_OPTION_ID_REUSEADDR, _) => {
+                    require(false, "optlen is not that of an int")?
+                }
                 _ => return Err(Refusal::Plain(libc::EOPNOTSUPP, "optname is not offered")),
             }
             Ok(())

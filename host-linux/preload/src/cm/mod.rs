@@ -1,4 +1,4 @@
-//! librdmacm's exports, for the TCP port space.
+//! librdmacm's exports. Its rsockets stay its own, and run on these.
 
 mod addrinfo;
 mod connect;
@@ -7,5 +7,7 @@ mod endpoint;
 mod events;
 mod handover;
 mod id;
+mod multicast;
+mod own_qp;
 mod queues;
 mod resolve;

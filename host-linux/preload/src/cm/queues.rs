@@ -3,7 +3,7 @@
 //! These are built on the verbs calls. As with librdmacm, the program may create or destroy one CM
 //! ID's queues from only one thread at a time, so those fields of `rdma_cm_id` need no lock.
 
-use super::context::defaults;
+use super::own_qp::initial;
 use crate::entry::{minus_one, run_export};
 use crate::process::with;
 use crate::queues::Qp;
@@ -24,12 +24,12 @@ fn made<T>(object: *mut T) -> Result<*mut T> {
 
 /// The fields of a CM ID that is bound to the device, and the protection domain to use.
 fn fields<'a>(id: *mut rdma_cm_id, pd: *mut ibv_pd) -> Result<(&'a mut rdma_cm_id, *mut ibv_pd)> {
-    let default = with(|host| host.cm.id(id).map(drop).and_then(|()| defaults(host)))?.1;
+    with(|host| host.cm.id(id).map(drop))?;
     // SAFETY: `host.cm.id` has just found it, so it is allocated, and only this thread may be
     // changing its queues.
     let id = unsafe { &mut *id };
     require(!id.verbs.is_null(), "id is not tied to a device: bind or resolve it first")?;
-    let pd = [pd, id.pd].into_iter().find(|pd| !pd.is_null()).unwrap_or(default);
+    let pd = if pd.is_null() { id.pd } else { pd };
     Ok((id, pd))
 }
 
@@ -52,12 +52,19 @@ fn own_cq(
 }
 
 fn destroy_cqs(id: &mut rdma_cm_id) {
+    // rsockets puts one CQ and one channel of its own in both pairs of fields.
+    if id.send_cq == id.recv_cq {
+        id.send_cq = std::ptr::null_mut();
+    }
+    if id.send_cq_channel == id.recv_cq_channel {
+        id.send_cq_channel = std::ptr::null_mut();
+    }
     let send = id.qp.is_null().then_some((&mut id.send_cq_channel, &mut id.send_cq));
     let unused = id.qp.is_null() && id.srq.is_null();
     for (channel, cq) in
         send.into_iter().chain(unused.then_some((&mut id.recv_cq_channel, &mut id.recv_cq)))
     {
-        // SAFETY: `own_cq` created both, and `take` removes the only pointers to them, so each is
+        // SAFETY: both are the CM ID's, and `take` removes the only pointers to them, so each is
         // destroyed once.
         unsafe {
             _ = (!cq.is_null()).then(|| verbs::ibv_destroy_cq(take(cq).cast()));
@@ -73,7 +80,11 @@ unsafe fn create_qp(pointer: *mut rdma_cm_id, attr: &mut ibv_qp_init_attr_ex) ->
     let named = attr.comp_mask & IBV_QP_INIT_ATTR_PD != 0;
     let (id, pd) = fields(pointer, if named { attr.pd } else { std::ptr::null_mut() })?;
     require(id.qp.is_null(), "id has a queue pair already")?;
-    support(attr.qp_type != IBV_QPT_UD, "qp_type: UD needs RDMA_PS_UDP, which is not offered")?;
+    let is_datagram = attr.qp_type == IBV_QPT_UD;
+    require(is_datagram == (id.ps == RDMA_PS_UDP), "qp_type: UD and RDMA_PS_UDP go together")?;
+    // SAFETY: `pd` is the program's live protection domain, or the CM ID's, and its context is open.
+    let is_same = unsafe { (*(*pd).context).device == (*id.verbs).device };
+    require(is_same, "pd is of another device than id")?;
     attr.comp_mask |= IBV_QP_INIT_ATTR_PD;
     attr.pd = pd;
     let mut make = || {
@@ -94,16 +105,17 @@ unsafe fn create_qp(pointer: *mut rdma_cm_id, attr: &mut ibv_qp_init_attr_ex) ->
     };
     id.qp = make().inspect_err(|_| destroy_cqs(id))?;
     id.pd = pd;
-    let init = ibv_qp_attr {
-        qp_state: IBV_QPS_INIT,
-        qp_access_flags: nfsrdma_core::Access::REMOTE.bits().into(),
-        port_num: 1,
-        ..Default::default()
-    };
-    let mask = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
     // SAFETY: `create_qp_ex` has just returned `id.qp`, and the program has not seen it yet.
-    let result = verbs::ibv_modify_qp(unsafe { Qp::from_raw(id.qp) }, Some(&init), mask);
-    if result == 0 { Ok(()) } else { Err(Refusal::Nothing(result)) }
+    let qp = unsafe { Qp::from_raw(id.qp) };
+    // A UD queue pair needs no peer, so it goes all the way.
+    let to = |qp_state, mask| (ibv_qp_attr { qp_state, ..Default::default() }, IBV_QP_STATE | mask);
+    let steps = [initial(is_datagram), to(IBV_QPS_RTR, 0), to(IBV_QPS_RTS, IBV_QP_SQ_PSN)];
+    steps.iter().take(if is_datagram { 3 } else { 1 }).try_for_each(|(attr, mask)| {
+        match verbs::ibv_modify_qp(qp, Some(attr), *mask) {
+            0 => Ok(()),
+            errno => Err(Refusal::Nothing(errno)),
+        }
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -136,6 +148,14 @@ pub unsafe extern "C" fn rdma_create_qp(
 pub extern "C" fn rdma_destroy_qp(id: *mut rdma_cm_id) {
     _ = run_export("rdma_destroy_qp", || {
         let (id, _) = fields(id, std::ptr::null_mut())?;
+        // SAFETY: `id.qp` is null or came from `create_qp`.
+        if let Some(qp) = unsafe { Qp::from_raw(id.qp) } {
+            // This call cannot fail, so a queue pair leaves the groups that it is still in.
+            with(|host| {
+                host.groups.detach_from_all(qp.own.handle);
+                Ok(())
+            })?;
+        }
         // SAFETY: `id.qp` is null or came from `create_qp`, and `take` keeps it from being
         // destroyed twice.
         unsafe { verbs::ibv_destroy_qp(take(&mut id.qp)) };

@@ -1,7 +1,7 @@
 //! Binding a CM ID, and resolving its peer's address and route.
 
-use super::context::defaults;
-use super::events::complete;
+use super::context::defaults_at;
+use super::events::and_complete;
 use crate::address::{Address, canonical};
 use crate::cm_id::{Id, Stage, set_visible_addresses, set_visible_path};
 use crate::connections::events::raise;
@@ -15,7 +15,7 @@ use crate::settings::SETTINGS;
 use libc::{sockaddr, sockaddr_in, sockaddr_in6};
 use nfsrdma_abi::*;
 use nfsrdma_core::wire::Route;
-use nfsrdma_soft::{Scoped, path_to_scoped};
+use nfsrdma_soft::{Scoped, SoftDevice, path_to_scoped};
 use std::ffi::c_int;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -24,7 +24,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 /// # Safety
 ///
 /// `address` is null, or a whole address of its family.
-unsafe fn read(address: *const sockaddr) -> Result<Option<SocketAddr>> {
+pub unsafe fn read(address: *const sockaddr) -> Result<Option<SocketAddr>> {
     // SAFETY: null is checked first, and this function's caller promises the whole struct of the
     // family that `sa_family` names. The reads do not need alignment.
     let (ip, zone, port): (IpAddr, _, _) = unsafe {
@@ -44,18 +44,41 @@ unsafe fn read(address: *const sockaddr) -> Result<Option<SocketAddr>> {
     Ok(Some(Scoped::new(ip, zone).with_port(u16::from_be(port))))
 }
 
-/// With `may_listen` the claim on the port takes a descriptor.
+/// Gives a CM ID its local address, and claims the port in place of any that it has. With `may_listen`
+/// the claim takes a descriptor.
+pub fn claim(
+    device: &SoftDevice,
+    own: &Address,
+    id: &mut Id,
+    mut local: SocketAddr,
+    may_listen: bool,
+) -> Result<()> {
+    let scopes = directory::scopes(own, canonical(local), id.ipv6_only);
+    id.claim = None;
+    let claim = match may_listen {
+        true => Claim::new(device, &scopes, id.space, local.port())?,
+        false => Claim::of_client(device, &scopes, id.space),
+    };
+    local.set_port(claim.port);
+    // Any number of such CM IDs can have a port, until one listens.
+    id.claim = (!id.reuses_address).then_some(claim);
+    id.local = Some(local);
+    Ok(())
+}
+
 pub fn bind(
     host: &mut Host,
     id: *mut rdma_cm_id,
-    mut local: SocketAddr,
+    local: SocketAddr,
     may_listen: bool,
 ) -> Result<()> {
     let own = host.address;
     let wanted @ Scoped { address: ip, zone } = canonical(local);
     require(host.cm.id(id)?.stage == Stage::Idle, "id is bound already")?;
     require(zone != 0 || !Scoped::needs_zone(ip), "addr is link-local, but has no sin6_scope_id")?;
-    if !ip.is_unspecified() && !own.answers_to(wanted) {
+    // Like a wildcard, loopback can be bound whatever the device's address (Linux: `cma_any_addr`).
+    let is_any = ip.is_unspecified() || ip.is_loopback() && !own.answers_to(wanted);
+    if !is_any && !own.answers_to(wanted) {
         // libfabric tries the link-local address of every interface, so those are refused quietly.
         if zone != 0 {
             let why = "addr is not the device's, or is on another link: see `nfsrdma run --bind`";
@@ -67,19 +90,12 @@ pub fn bind(
         );
         return Err(Refusal::Setup(libc::EADDRNOTAVAIL, why));
     }
-    let device = (!ip.is_unspecified()).then(|| defaults(host)).transpose()?;
+    let device = (!is_any).then(|| defaults_at(host, ip)).transpose()?;
     let id = host.cm.id(id)?;
-    let scopes = directory::scopes(&own, wanted, id.ipv6_only);
-    let claim = match may_listen {
-        true => Claim::new(&host.device, &scopes, local.port())?,
-        false => Claim::of_client(&host.device, &scopes),
-    };
-    local.set_port(claim.port);
-    id.claim = Some(claim);
-    id.local = Some(local);
+    claim(&host.device, &own, id, local, may_listen)?;
     id.stage = Stage::Bound;
     let gid = if own.has(wanted) { ip } else { own.first().ip };
-    set_visible_addresses(id, device.map(|(verbs, _)| (verbs, gid)));
+    set_visible_addresses(id, device.map(|device| (device, gid)));
     Ok(())
 }
 
@@ -96,7 +112,8 @@ pub unsafe extern "C" fn rdma_bind_addr(id: *mut rdma_cm_id, address: *const soc
 /// kernel would reach `peer`, as with a card.
 fn source(own: &Address, route: &Route, peer: SocketAddr) -> Scoped {
     let Scoped { address, zone } = canonical(peer);
-    let stands_for_all = own.is_on_loopback() && SETTINGS.addresses.is_empty();
+    let stands_for_all =
+        own.is_on_loopback() && SETTINGS.addresses.is_empty() && !address.is_multicast();
     match stands_for_all.then(|| path_to_scoped(address, None, zone)) {
         Some(Ok(path)) => Scoped::new(path.local, zone),
         _ => Scoped::new(route.local, route.zone),
@@ -111,24 +128,32 @@ fn resolve(
 ) -> Result<()> {
     let own = host.address;
     let given = host.cm.id(pointer)?.local.or(local);
-    let route = route(&host.device, &own, given.map(canonical), peer);
+    let space = host.cm.id(pointer)?.space;
+    let route = route(&host.device, &own, given.map(canonical), space, peer);
     let source = route.as_ref().map_or(own.first().scoped(), |route| source(&own, route, peer));
     if host.cm.id(pointer)?.stage == Stage::Idle {
         let local = local.unwrap_or(source.with_port(0));
         bind(host, pointer, local, local.port() != 0)?;
     }
-    let (verbs, _) = defaults(host)?;
+    let verbs = route.and_then(|route| match own.is_up(own.device_at(route.local)) {
+        true => Ok((route, defaults_at(host, route.local)?)),
+        false => Err(Refusal::Plain(libc::ENETUNREACH, "the device's port is down")),
+    });
     let id = host.cm.id(pointer)?;
     require(id.stage == Stage::Bound, "id is resolved already, or listens")?;
-    let path = route.and_then(|route| {
+    let path = verbs.and_then(|(route, verbs)| {
         let path = path_to_scoped(route.remote, Some(route.local), route.zone);
-        Ok((route, path.map_err(|error| Refusal::Setup(libc::ENETUNREACH, error.to_string()))?))
+        Ok((
+            route,
+            verbs,
+            path.map_err(|error| Refusal::Setup(libc::ENETUNREACH, error.to_string()))?,
+        ))
     });
     match path {
-        Ok((route, path)) => {
+        Ok((route, verbs, path)) => {
             id.local
                 .iter_mut()
-                .filter(|local| local.ip().is_unspecified())
+                .filter(|local| !own.answers_to(canonical(**local)) || local.ip().is_unspecified())
                 .for_each(|local| *local = source.with_port(local.port()));
             // A link-local peer that was given without a zone is on the device's link.
             id.peer = Some(match Scoped::from(peer).zone {
@@ -149,34 +174,32 @@ fn resolve(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rdma_resolve_addr(
+pub unsafe extern "C-unwind" fn rdma_resolve_addr(
     id: *mut rdma_cm_id,
     local: *const sockaddr,
     peer: *const sockaddr,
     _timeout: c_int,
 ) -> c_int {
-    minus_one("rdma_resolve_addr", || {
+    and_complete("rdma_resolve_addr", id, || {
         // SAFETY: the man page of `rdma_resolve_addr` requires each to be null or a whole socket
         // address.
         let (local, peer) =
             unsafe { (read(local)?, read(peer)?.ok_or(Refusal::Null("dst_addr"))?) };
-        with(|host| resolve(host, id, local, peer))?;
-        complete("rdma_resolve_addr", id)
+        with(|host| resolve(host, id, local, peer)).map(|()| true)
     })
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn rdma_resolve_route(pointer: *mut rdma_cm_id, _timeout: c_int) -> c_int {
-    minus_one("rdma_resolve_route", || {
+pub extern "C-unwind" fn rdma_resolve_route(pointer: *mut rdma_cm_id, _timeout: c_int) -> c_int {
+    and_complete("rdma_resolve_route", pointer, || {
         with(|host| {
             let id = host.cm.id(pointer)?;
             require(id.stage == Stage::AddressResolved, "id's address is not resolved")?;
             id.stage = Stage::RouteResolved;
             set_visible_path(id, None);
             raise(host, pointer, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
-            Ok(())
-        })?;
-        complete("rdma_resolve_route", pointer)
+            Ok(true)
+        })
     })
 }
 

@@ -8,12 +8,13 @@ use crate::explain::explain;
 use crate::host::Host;
 use crate::object::Exported;
 use crate::refusal::{Refusal, Result, invalid};
+use crate::space::Space;
 use nfsrdma_abi::*;
-use nfsrdma_core::Connection;
-use nfsrdma_core::cm::{ConnectionEvent, End, Info, MAX_ACCEPT_DATA};
+use nfsrdma_core::cm::{ConnectionEvent, End, Info, MAX_ACCEPT_DATA, RejectReason, UDP_QKEY};
+use nfsrdma_core::{Connection, Qpn};
 use nfsrdma_soft::Scoped;
 use std::cell::UnsafeCell;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::ptr::with_exposed_provenance_mut;
 
 #[repr(C)]
@@ -44,14 +45,22 @@ impl Event {
         self
     }
 
+    /// Makes it an event of the UDP port space, which starts with the same two fields for private data.
+    fn with_datagram_parameters(mut self, ah_attr: ibv_ah_attr, qp_num: u32, qkey: u32) -> Self {
+        // SAFETY: every bit pattern is valid for the union's members.
+        let rdma_conn_param { private_data, private_data_len, .. } = unsafe { self.raw.param.conn };
+        self.raw.param.ud = rdma_ud_param { private_data, private_data_len, ah_attr, qp_num, qkey };
+        self
+    }
+
     /// A CONNECT_REQUEST goes to its listener's channel, and the listener cannot be destroyed until
     /// it is acknowledged.
     fn queue(self, host: &mut Host) {
         let about = if self.raw.listen_id.is_null() { self.raw.id } else { self.raw.listen_id };
         let Ok(channel) = host.cm.id(about).map(|id| id.channel) else { return };
         let (exported, event) = Exported::new(UnsafeCell::new(self));
-        // SAFETY: `event` was allocated on the line above, so nothing else points to it. `conn` is
-        // the only member of the union that this library writes.
+        // SAFETY: `event` was allocated on the line above, so nothing else points to it. Both
+        // members of the union start with the private data.
         unsafe {
             let Event { raw, data } = (*event).get_mut();
             if raw.param.conn.private_data_len > 0 {
@@ -65,6 +74,13 @@ impl Event {
 
 pub fn raise(host: &mut Host, id: *mut rdma_cm_id, event: u32, status: c_int) {
     Event::new(id, event, status).queue(host);
+}
+
+/// Queues a MULTICAST_JOIN, which carries the program's context in place of private data.
+pub fn raise_join(host: &mut Host, id: *mut rdma_cm_id, vector: ibv_ah_attr, context: *mut c_void) {
+    let mut event = Event::new(id, RDMA_CM_EVENT_MULTICAST_JOIN, 0);
+    event.raw.param.conn.private_data = context;
+    event.with_datagram_parameters(vector, Qpn::MULTICAST.value(), UDP_QKEY).queue(host);
 }
 
 /// A copy of an event that the program has not read yet.
@@ -82,7 +98,7 @@ fn on_request(host: &mut Host, connection: Connection, listen_id: usize) -> Resu
         return Err(Refusal::Plain(libc::ENOMEM, "the listener's backlog is full"));
     }
     let bound = listening.local.filter(|local| !local.ip().is_unspecified());
-    let tos = listening.tos;
+    let (tos, space, ack_timeout) = (listening.tos, listening.space, listening.ack_timeout);
     let rdma_cm_id { channel, context, .. } = listening.visible().raw;
     let channel = if listening.synchronous { std::ptr::null_mut() } else { channel };
     let info = host.device.core().connection_info(connection)?;
@@ -90,11 +106,14 @@ fn on_request(host: &mut Host, connection: Connection, listen_id: usize) -> Resu
     let mut event =
         Event::new(listen_id, RDMA_CM_EVENT_CONNECT_REQUEST, 0).with_peer_parameters(&info);
 
+    if space == Space::Udp {
+        event = event.with_datagram_parameters(Default::default(), 0, 0);
+    }
     let (peer, own) = listeners::addresses(host, &info);
-    let id = create(host, channel, context)?;
+    let id = create(host, channel, context, space)?;
     id.local = bound.or(Some(own.with_port(target.port)));
     id.peer = Some(peer.with_port(target.source_port));
-    id.tos = tos;
+    (id.tos, id.ack_timeout) = (tos, ack_timeout);
     id.stage = Stage::Attached(connection);
     id.mtu = target.mtu;
     event.raw.id = id.pointer();
@@ -128,6 +147,17 @@ pub fn on_event(host: &mut Host, connection: Connection, happened: ConnectionEve
     let event = |kind, status| Event::new(id.pointer(), kind, status);
     let event = match happened {
         ConnectionEvent::Established if info.passive => event(RDMA_CM_EVENT_ESTABLISHED, 0),
+        // After `rdma_establish`, the program has no further event.
+        ConnectionEvent::Established if info.qp.is_none() => return,
+        ConnectionEvent::Responded => {
+            event(RDMA_CM_EVENT_CONNECT_RESPONSE, 0).with_peer_parameters(&info)
+        }
+        ConnectionEvent::Closed(End::Answered) => {
+            let vector = host.address.vector_of(&info.target.route);
+            event(RDMA_CM_EVENT_ESTABLISHED, 0)
+                .with_peer_parameters(&info)
+                .with_datagram_parameters(vector, info.peer.value(), info.peer_qkey)
+        }
         ConnectionEvent::Established => {
             event(RDMA_CM_EVENT_ESTABLISHED, 0).with_peer_parameters(&info)
         }
@@ -139,6 +169,13 @@ pub fn on_event(host: &mut Host, connection: Connection, happened: ConnectionEve
                 None => explain(format_args!("no connection with {peer}: {end}")),
             }
             match end {
+                // The status is that of the SIDR_REP (`cma_sidr_rep_handler`).
+                End::Rejected(reason) if id.space == Space::Udp => {
+                    let status = if reason == RejectReason::NO_LISTENER { 1 } else { 2 };
+                    event(RDMA_CM_EVENT_UNREACHABLE, status)
+                        .with_peer_parameters(&info)
+                        .with_datagram_parameters(Default::default(), 0, 0)
+                }
                 End::Rejected(reason) => {
                     event(RDMA_CM_EVENT_REJECTED, reason.0.into()).with_peer_parameters(&info)
                 }

@@ -5,14 +5,16 @@ use crate::event_queue::EventFd;
 use crate::host::Host;
 use crate::object::Exported;
 use crate::refusal::Result;
+use crate::space::Space;
 use nfsrdma_abi::*;
+use nfsrdma_core::Psn;
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
 
 pub type Channel = *mut rdma_event_channel;
 
 pub fn open_channel(host: &mut Host) -> Result<Channel> {
-    let event_fd = EventFd::new()?;
+    let event_fd = EventFd::new()?.refusing_commands();
     let (exported, channel) =
         Exported::new(UnsafeCell::new(rdma_event_channel { fd: event_fd.fd() }));
     host.events.open(exported.address(), event_fd);
@@ -36,15 +38,24 @@ pub fn channel_or_own(host: &mut Host, channel: Channel) -> Result<Channel> {
 }
 
 /// With a null channel the CM ID is synchronous.
-pub fn create(host: &mut Host, asked: Channel, context: *mut c_void) -> Result<&mut Id> {
+pub fn create(
+    host: &mut Host,
+    asked: Channel,
+    context: *mut c_void,
+    space: Space,
+) -> Result<&mut Id> {
     let channel = channel_or_own(host, asked)?;
-    let raw =
-        rdma_cm_id { channel, context, ps: RDMA_PS_TCP, qp_type: IBV_QPT_RC, ..Default::default() };
-    let id = Id {
-        visible: Exported::new(UnsafeCell::new(Visible { raw, ..Default::default() })).0,
-        channel: channel.addr(),
-        synchronous: asked.is_null(),
+    let (mut visible, (ps, qp_type)) = (Visible::default(), space.numbers());
+    visible.raw = rdma_cm_id { context, ps, qp_type, ..Default::default() };
+    let mut id = Id {
+        visible: Exported::new(UnsafeCell::new(visible)).0,
+        channel: 0,
+        synchronous: false,
         stage: Stage::Idle,
+        space,
+        receive_psn: Psn::new(fastrand::u32(..)),
+        groups: Vec::new(),
+        reuses_address: false,
         local: None,
         peer: None,
         claim: None,
@@ -57,5 +68,6 @@ pub fn create(host: &mut Host, asked: Channel, context: *mut c_void) -> Result<&
         collects_requests: false,
         qp_init_attr: None,
     };
+    id.set_channel(channel, asked.is_null());
     Ok(host.cm.ids.entry(id.address()).or_insert(id))
 }

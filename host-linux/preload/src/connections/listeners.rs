@@ -4,6 +4,7 @@ use crate::address::canonical;
 use crate::cm_id::{CmIds, Id};
 use crate::host::Host;
 use crate::refusal::{Result, invalid};
+use crate::space::Space;
 use nfsrdma_core::Listener;
 use nfsrdma_core::cm::Info;
 use nfsrdma_soft::{Scope, Scoped};
@@ -12,13 +13,16 @@ use std::net::IpAddr;
 /// Makes the bound CM ID at `address` a listener on its `port`.
 pub fn add(host: &mut Host, address: usize, port: u16) -> Result<Listener> {
     let CmIds { ids, listeners, .. } = &mut host.cm;
-    let has_port =
-        |other: &usize| ids[other].claim.as_ref().is_some_and(|claim| claim.port == port);
+    let space = ids[&address].space;
+    let has_port = |other: &usize| {
+        ids[other].claim.as_ref().is_some_and(|claim| (claim.space, claim.port) == (space, port))
+    };
     let listener = match listeners.iter().find(|(_, others)| others.iter().any(has_port)) {
         Some((listener, _)) => *listener,
         // The core's backlog would count a request until it is answered. The program's counts it only
         // until its event is read, so `events` applies that one.
-        None => host.device.core_mut().listen(port, u32::MAX)?,
+        None if space == Space::Tcp => host.device.core_mut().listen(port, u32::MAX)?,
+        None => host.device.core_mut().listen_for_lookups(port, u32::MAX)?,
     };
     listeners.entry(listener).or_default().push(address);
     let claim = ids.get_mut(&address).and_then(|id| id.claim.as_mut());

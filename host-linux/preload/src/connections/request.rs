@@ -6,14 +6,15 @@
 
 use super::events::raise;
 use crate::address::{Address, canonical};
-use crate::cm_id::{Request, Stage};
+use crate::cm_id::{Purpose, Request, Stage};
 use crate::directory;
 use crate::explain::explain;
 use crate::host::Host;
 use crate::refusal::{Result, invalid, require};
+use crate::rules::Rule;
+use crate::settings::SETTINGS;
 use nfsrdma_abi::{RDMA_CM_EVENT_CONNECT_ERROR, rdma_cm_id};
-use nfsrdma_core::Qp;
-use nfsrdma_core::cm::{MAX_CONNECT_DATA, Offer, Target};
+use nfsrdma_core::cm::{MAX_CONNECT_DATA, MAX_LOOKUP_DATA, Offer, Target};
 use nfsrdma_core::wire::Route;
 use nfsrdma_soft::SoftDevice;
 use std::collections::HashMap;
@@ -24,20 +25,26 @@ const MAX_POSTPONEMENT: Duration = Duration::from_secs(1);
 const CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// The most that a REQ can name. A client that finds the backlog full needs them to get in.
 const CM_RETRIES: u8 = 15;
+/// With `--patient`: 4.3 s, which is the longest that a listener of ours takes from a REQ.
+const PATIENT_TIMEOUT: Option<nfsrdma_core::Timeout> = nfsrdma_core::Timeout::new(20);
 
 fn route(device: &SoftDevice, own: &Address, request: &Request) -> Result<Route> {
-    directory::route(device, own, Some(canonical(request.local)), request.peer)
+    directory::route(device, own, Some(canonical(request.local)), request.space, request.peer)
 }
 
 fn is_early(device: &SoftDevice, own: &Address, request: &Request) -> bool {
-    route(device, own, request)
-        .is_ok_and(|route| directory::may_listen_soon(device, own, &route, request.peer.port()))
+    route(device, own, request).is_ok_and(|route| {
+        directory::may_listen_soon(device, own, &route, request.space, request.peer.port())
+    })
 }
 
 fn send(host: &mut Host, pointer: *mut rdma_cm_id, request: &Request) -> Result<()> {
     let (id, peer) = (host.cm.id(pointer)?, request.peer);
     let mut target = Target::new(route(&host.device, &host.address, request)?, peer.port(), id.mtu);
     target.cm_retries = CM_RETRIES;
+    if SETTINGS.patient {
+        target.cm_timeout = PATIENT_TIMEOUT.unwrap_or(target.cm_timeout);
+    }
     target.source_port = request.local.port();
     target.retry_count = request.retry_count;
     target.ack_timeout = id.ack_timeout.unwrap_or(target.ack_timeout);
@@ -48,7 +55,12 @@ fn send(host: &mut Host, pointer: *mut rdma_cm_id, request: &Request) -> Result<
     let named = (canonical(request.local).address, canonical(peer).address);
     offer.addresses =
         (host.address.is_on_loopback() && named.0.is_ipv4() == named.1.is_ipv4()).then_some(named);
-    let connection = host.device.core_mut().connect(request.qp, &target, &offer)?;
+    let core = host.device.core_mut();
+    let connection = match request.purpose {
+        Purpose::Managed(qp) => core.connect(qp, &target, &offer),
+        Purpose::Unmanaged(qp) => core.connect_unmanaged(&qp, &target, &offer),
+        Purpose::Lookup => core.look_up(&target, &offer),
+    }?;
     host.device.update_watcher(connection);
     id.stage = Stage::Attached(connection);
     host.cm.connections.insert(connection, pointer.expose_provenance());
@@ -59,11 +71,12 @@ fn send(host: &mut Host, pointer: *mut rdma_cm_id, request: &Request) -> Result<
 pub fn send_or_postpone(
     host: &mut Host,
     pointer: *mut rdma_cm_id,
-    qp: Qp,
+    purpose: Purpose,
     given: &Offer<'_>,
     retry_count: u8,
 ) -> Result<()> {
-    require(given.private_data.len() <= MAX_CONNECT_DATA, "private_data is too long")?;
+    let most = if matches!(purpose, Purpose::Lookup) { MAX_LOOKUP_DATA } else { MAX_CONNECT_DATA };
+    require(given.private_data.len() <= most, "private_data is too long")?;
     let id = host.cm.id(pointer)?;
     let (local, peer) = id.local.zip(id.peer).ok_or(invalid("id has no addresses"))?;
     let mut offer = Offer::default();
@@ -74,7 +87,8 @@ pub fn send_or_postpone(
     offer.report_time_wait = given.report_time_wait;
     let now = Instant::now();
     let request = Request {
-        qp,
+        purpose,
+        space: id.space,
         local,
         peer,
         offer,
@@ -82,7 +96,7 @@ pub fn send_or_postpone(
         retry_count,
         deadline: now + MAX_POSTPONEMENT,
     };
-    if !is_early(&host.device, &host.address, &request) {
+    if Rule::Timing.is_on() || !is_early(&host.device, &host.address, &request) {
         return send(host, pointer, &request);
     }
     id.stage = Stage::Postponed;

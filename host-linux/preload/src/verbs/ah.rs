@@ -4,7 +4,7 @@ use super::destroy::destroy;
 use super::memory::Pd;
 use crate::address::{FLOW_LABEL_MASK, gid};
 use crate::entry::{Out, minus_one, pointer};
-use crate::object::Object;
+use crate::object::{Name, Object};
 use crate::process::{self, with};
 use crate::refusal::{Result, given, require};
 use nfsrdma_abi::*;
@@ -17,7 +17,8 @@ pub type Ah = Object<ibv_ah, Route>;
 fn create(pd: Option<&Pd>, attr: &ibv_ah_attr) -> Result<*mut ibv_ah> {
     let pd = given(pd, "pd")?;
     with(|host| {
-        let (route, name) = (host.address.vector(attr)?, host.other_name());
+        let (route, name) =
+            (host.address_of(pd.context)?.vector(attr)?, Name::Ah(pd.own, host.next_serial()));
         let raw = ibv_ah { context: pd.context, pd: pd.raw(), handle: 0 };
         Ok(host.export(Ah::new(name, pd.context, raw, route)))
     })

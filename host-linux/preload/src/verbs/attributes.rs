@@ -1,6 +1,6 @@
 //! A queue pair's attributes, between `struct ibv_qp_attr` and the core's.
 
-use crate::address::{Address, gid};
+use crate::address::Address;
 use crate::entry::{Out, errno};
 use crate::process::with;
 use crate::queues::Qp;
@@ -10,6 +10,12 @@ use nfsrdma_abi::*;
 use nfsrdma_core::qp::{Attributes, Info, State};
 use nfsrdma_core::{Access, Mtu, Psn, Qpn, RnrTimer, Timeout};
 use std::ffi::c_int;
+
+/// Like Linux, it ignores the flags that mean nothing for a queue pair.
+fn rights(flags: u32) -> Access {
+    Access::from_verbs(flags & (Access::all() | Access::FLUSH_GLOBAL).to_verbs())
+        .unwrap_or_default()
+}
 
 fn translate(attr: &ibv_qp_attr, mask: u32, address: &Address) -> Result<Attributes> {
     let has = |field: u32| mask & field != 0;
@@ -32,8 +38,7 @@ fn translate(attr: &ibv_qp_attr, mask: u32, address: &Address) -> Result<Attribu
     new.current_state =
         checked(has(IBV_QP_CUR_STATE), state(attr.cur_qp_state), "cur_qp_state is no state")?;
     new.notify_drained = has(IBV_QP_EN_SQD_ASYNC_NOTIFY).then_some(attr.en_sqd_async_notify != 0);
-    new.access =
-        has(IBV_QP_ACCESS_FLAGS).then(|| Access::from_bits_truncate(attr.qp_access_flags as u8));
+    new.access = has(IBV_QP_ACCESS_FLAGS).then(|| rights(attr.qp_access_flags));
     new.pkey_index = has(IBV_QP_PKEY_INDEX).then_some(attr.pkey_index);
     new.port = has(IBV_QP_PORT).then_some(attr.port_num);
     new.qkey = has(IBV_QP_QKEY).then_some(attr.qkey);
@@ -66,15 +71,10 @@ fn describe(info: &Info, qp: &Qp, address: &Address) -> ibv_qp_attr {
     // If the CM connected the queue pair, the program gave no address vector, so one is made up.
     // Either way the GRH has the values that are sent.
     if let Some(route) = now.route.filter(|_| ah_attr.port_num == 0 || ah_attr.is_global != 0) {
-        if ah_attr.port_num == 0 {
-            ah_attr.grh.sgid_index = address.gid_index(route.local);
-        }
-        ah_attr.grh.dgid = gid(route.remote);
-        ah_attr.grh.traffic_class = route.traffic_class;
-        ah_attr.grh.flow_label = route.flow_label;
-        ah_attr.grh.hop_limit = route.hop_limit;
-        ah_attr.is_global = 1;
-        ah_attr.port_num = 1;
+        let given = (ah_attr.port_num != 0).then_some(ah_attr.grh.sgid_index);
+        let sent = address.vector_of(&route);
+        ah_attr = ibv_ah_attr { grh: sent.grh, is_global: 1, port_num: 1, ..ah_attr };
+        ah_attr.grh.sgid_index = given.unwrap_or(sent.grh.sgid_index);
     }
     ibv_qp_attr {
         qp_state: info.state as u32,
@@ -84,7 +84,7 @@ fn describe(info: &Info, qp: &Qp, address: &Address) -> ibv_qp_attr {
         rq_psn: now.receive_psn.map_or(0, Psn::value),
         sq_psn: now.send_psn.map_or(0, Psn::value),
         dest_qp_num: now.peer.map_or(0, Qpn::value),
-        qp_access_flags: now.access.map_or(0, |access| access.bits().into()),
+        qp_access_flags: now.access.map_or(0, Access::to_verbs),
         cap: qp.own.init.cap,
         ah_attr,
         sq_draining: info.draining.into(),
@@ -104,11 +104,12 @@ pub extern "C" fn ibv_modify_qp(qp: Option<&Qp>, attr: Option<&ibv_qp_attr>, mas
     errno("ibv_modify_qp", || {
         let (qp, attr) = (given(qp, "qp")?, given(attr, "attr")?);
         with(|host| {
-            let new = translate(attr, mask, &host.address)?;
+            let new = translate(attr, mask, &host.address_of(qp.context)?)?;
             host.core().modify_qp(qp.own.handle, &new)?;
             new.state.inspect(|state| qp.set_visible_state(*state));
             if new.state == Some(State::Reset) {
                 host.explainer.forget(qp.own.handle);
+                host.tracker.forget(qp.name);
                 qp.own.vector.take();
                 qp.own.discard_completions(host.core());
             } else if new.route.is_some() {

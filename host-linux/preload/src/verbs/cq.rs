@@ -27,7 +27,7 @@ pub fn create(raw: ibv_cq_ex, cqe: impl TryInto<u32>, vector: u32) -> Result<*mu
     let mut slots = slots(cqe)?;
     with(|host| {
         let (cqe, channel) = (slots.len() as c_int, raw.channel.addr());
-        host.events.fd(raw.context.addr())?;
+        host.device_of(raw.context)?;
         (channel != 0).then(|| host.events.fd(channel)).transpose()?;
         let handle = host.core().create_cq(&mut slots, Overflow::Fail)?;
         let own = Queue { handle, channel, armed: false.into(), current: Cell::default() };
@@ -115,6 +115,7 @@ pub unsafe fn poll(cq: &Cq, out: *mut ibv_wc, most: usize) -> Result<usize> {
         while taken < most {
             let next = host.core().poll_cq(cq.own.handle);
             let Ok(Some(completion)) = next.map_err(|error| failure = Err(error)) else { break };
+            host.tracker.on_polled(&completion);
             if completion.status != Status::Success {
                 host.explainer.on_failed(&host.device, &completion);
             }

@@ -14,6 +14,12 @@ pub unsafe fn destroy<Raw, Own>(call: &str, object: *mut Object<Raw, Own>) -> c_
         // SAFETY: this function's caller promises null or a live object. The reference ends with
         // this statement, before the object is freed.
         let name = given(unsafe { object.as_ref() }, "the object")?.name;
+        process::device()?.without_flush(|host| {
+            match host.events.unacknowledged(object.addr()) {
+                0 => Ok(()),
+                _ => host.require_unused(name, object.addr()),
+            }
+        })??;
         process::destroy(object.addr(), |host| {
             host.require_own(name, object.addr())?;
             host.destroy(name)

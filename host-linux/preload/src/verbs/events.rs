@@ -15,7 +15,7 @@ type Channel = Object<ibv_comp_channel, ()>;
 pub extern "C" fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel {
     pointer("ibv_create_comp_channel", || {
         with(|host| {
-            host.events.fd(context.addr())?;
+            host.device_of(context)?;
             let (event_fd, name) = (EventFd::new()?, host.other_name());
             let raw = ibv_comp_channel { context, fd: event_fd.fd(), refcnt: 0 };
             let channel: *mut ibv_comp_channel = host.export(Channel::new(name, context, raw, ()));

@@ -1,12 +1,14 @@
 //! Protection domains, memory regions and windows.
 
 use super::destroy::destroy;
-use crate::entry::{minus_one, pointer};
+use crate::entry::{minus_one, pointer, run_export};
 use crate::host::Host;
 use crate::memory::prefault;
+use crate::newer::*;
 use crate::object::{Name, Object};
 use crate::process::with;
 use crate::refusal::{Result, given, invalid, require, support};
+use crate::regions;
 use nfsrdma_abi::*;
 use nfsrdma_core::{Access, Key, Region, WindowType};
 use std::cell::Cell;
@@ -22,7 +24,7 @@ pub struct Registration {
 }
 
 pub fn alloc_pd(host: &mut Host, context: *mut ibv_context) -> Result<*mut ibv_pd> {
-    host.events.fd(context.addr())?;
+    host.device_of(context)?;
     let pd = host.core().create_pd()?;
     let raw = ibv_pd { context, handle: pd.to_bits() as u32 };
     Ok(host.export(Pd::new(Name::Pd(pd), context, raw, pd)))
@@ -43,9 +45,8 @@ pub unsafe extern "C" fn ibv_dealloc_pd(pd: *mut Pd) -> c_int {
 pub fn access(flags: u32) -> Result<Access> {
     let flags = flags & !(IBV_ACCESS_OPTIONAL_RANGE | IBV_ACCESS_HUGETLB);
     support(flags & IBV_ACCESS_ON_DEMAND == 0, "access: there is no on-demand paging")?;
-    support(flags & IBV_ACCESS_ZERO_BASED == 0, "access: only a new region can be zero-based")?;
-    let known = u8::try_from(flags).ok().and_then(Access::from_bits);
-    known.ok_or(invalid("access has an unknown flag"))
+    require(flags & IBV_ACCESS_FLUSH_PERSISTENT == 0, "access: the memory is not persistent")?;
+    Access::from_verbs(flags).ok_or(invalid("access has an unknown flag"))
 }
 
 fn prefaulted(region: Region) -> Result<Region> {
@@ -66,7 +67,10 @@ pub extern "C" fn ibv_reg_mr_iova2(
         let mut region = prefaulted(Region::new(addr as u64, length as u64, access))?;
         region.address = if flags & IBV_ACCESS_ZERO_BASED == 0 { iova } else { 0 };
         with(|host| {
-            let (key @ Key(bits), context) = (host.core().register(pd.own, region)?, pd.context);
+            host.device_of(pd.context)?;
+            let key @ Key(bits) =
+                regions::add(region, None, |tagged| host.core().register(pd.own, tagged))?;
+            let context = pd.context;
             let raw = ibv_mr {
                 context,
                 pd: pd.raw(),
@@ -103,6 +107,23 @@ pub extern "C" fn ibv_reg_mr(
     ibv_reg_mr_iova2(pd, addr, length, addr as u64, flags)
 }
 
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_reg_mr_ex(pd: Option<&Pd>, attr: Option<&ibv_mr_init_attr>) -> *mut ibv_mr {
+    let checked = run_export("ibv_reg_mr_ex", || {
+        let attr = given(attr, "mr_init_attr")?;
+        let others = attr.comp_mask & !(IBV_REG_MR_MASK_IOVA | IBV_REG_MR_MASK_BUF);
+        support(
+            others == IBV_REG_MR_MASK_ADDR,
+            "comp_mask: it needs ADDR, and allows only IOVA and BUF besides",
+        )
+        .map(|()| attr)
+    });
+    let Ok(attr) = checked else { return std::ptr::null_mut() };
+    let iova =
+        if attr.comp_mask & IBV_REG_MR_MASK_IOVA == 0 { attr.addr as u64 } else { attr.iova };
+    ibv_reg_mr_iova2(pd, attr.addr, attr.length, iova, attr.access)
+}
+
 /// The keys do not change. -1 is `IBV_REREG_MR_ERR_INPUT`, which tells the program that the region
 /// is unchanged.
 #[unsafe(no_mangle)]
@@ -124,10 +145,17 @@ pub extern "C" fn ibv_rereg_mr(
                 region = Region::new(addr as u64, length as u64, region.access);
             }
             if changes & IBV_REREG_MR_CHANGE_ACCESS != 0 {
+                support(
+                    flags & IBV_ACCESS_ZERO_BASED == 0,
+                    "access: only a new region can be zero-based",
+                )?;
                 region.access = access(flags)?;
             }
             domain = pd.map_or(domain, |pd| pd.own);
-            host.core().reregister(mr.own.key, domain, prefaulted(region)?)?;
+            let key = mr.own.key;
+            regions::add(prefaulted(region)?, Some(key), |tagged| {
+                host.core().reregister(key, domain, tagged).map(|()| key)
+            })?;
             mr.own.registered.set((domain, region));
             // SAFETY: the pointer is into `mr`'s cell. As with libibverbs, the program may not read
             // the region's fields while it re-registers it.

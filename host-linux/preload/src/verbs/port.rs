@@ -1,4 +1,4 @@
-//! The one port, and its GIDs and P_Key.
+//! A device's one port, and its GIDs and P_Key.
 
 use super::device::write_sized;
 use crate::address::{Address, gid};
@@ -10,22 +10,23 @@ use std::ffi::c_int;
 
 const DEFAULT_PKEY: u16 = 0xFFFF;
 
-fn port(number: impl Into<u32>) -> Result<Address> {
+fn port(context: *mut ibv_context, number: impl Into<u32>) -> Result<Address> {
     require(number.into() == 1, "port_num: only port 1 exists")?;
-    Ok(process::device()?.without_flush(|host| host.address)?)
+    process::device()?.without_flush(|host| host.address_of(context))?
 }
 
 pub unsafe extern "C" fn query_port(
-    _: *mut ibv_context,
+    context: *mut ibv_context,
     number: u8,
     out: *mut ibv_port_attr,
     size: usize,
 ) -> c_int {
     errno("ibv_query_port", || {
         require(!out.is_null(), "port_attr is NULL")?;
-        let address = port(number)?;
+        let address = port(context, number)?;
+        let is_up = address.is_up(address.first().device);
         let attributes = ibv_port_attr {
-            state: IBV_PORT_ACTIVE,
+            state: if is_up { IBV_PORT_ACTIVE } else { IBV_PORT_DOWN },
             max_mtu: IBV_MTU_4096,
             active_mtu: address.mtu as u32,
             gid_tbl_len: address.gid_table_len() as c_int,
@@ -34,10 +35,11 @@ pub unsafe extern "C" fn query_port(
             pkey_tbl_len: 1,
             lid: address.lid(),
             max_vl_num: 1,
-            // One lane of 25 Gb/s, and the link is up.
+            // One lane of 25 Gb/s.
             active_width: 1,
             active_speed: 32,
-            phys_state: 5,
+            // LinkUp, or else Disabled.
+            phys_state: if is_up { 5 } else { 3 },
             link_layer: IBV_LINK_LAYER_ETHERNET as u8,
             flags: IBV_QPF_GRH_REQUIRED as u8,
             ..Default::default()
@@ -63,9 +65,25 @@ pub unsafe extern "C" fn ibv_query_port(
     unsafe { query_port(context, number, out, size) }
 }
 
+/// In units of 100 Mb/s.
+#[unsafe(no_mangle)]
+pub extern "C" fn ibv_query_port_speed(
+    context: *mut ibv_context,
+    number: u32,
+    out: Out<u64>,
+) -> c_int {
+    errno("ibv_query_port_speed", || {
+        port(context, number).and(given(out, "port_speed")).map(|out| _ = out.write(250))
+    })
+}
+
 /// An entry of the GID table, or `None` if it is empty.
-fn entry(number: impl Into<u32>, index: impl TryInto<u32>) -> Result<Option<ibv_gid_entry>> {
-    let address = port(number)?;
+fn entry(
+    context: *mut ibv_context,
+    number: impl Into<u32>,
+    index: impl TryInto<u32>,
+) -> Result<Option<ibv_gid_entry>> {
+    let address = port(context, number)?;
     let gid_index = at_most(index, address.gid_table_len() - 1, "the GID index")?;
     Ok(address.gid_at(gid_index).map(|own| ibv_gid_entry {
         gid: gid(own.ip),
@@ -78,13 +96,13 @@ fn entry(number: impl Into<u32>, index: impl TryInto<u32>) -> Result<Option<ibv_
 
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_query_gid(
-    _: *mut ibv_context,
+    context: *mut ibv_context,
     number: u8,
     index: c_int,
     out: Out<ibv_gid>,
 ) -> c_int {
     minus_one("ibv_query_gid", || {
-        given(out, "gid")?.write(entry(number, index)?.unwrap_or_default().gid);
+        given(out, "gid")?.write(entry(context, number, index)?.unwrap_or_default().gid);
         Ok(())
     })
 }
@@ -92,20 +110,20 @@ pub extern "C" fn ibv_query_gid(
 /// A private call that `ibv_devinfo` and pyverbs use. For it, 1 is RoCEv2.
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_query_gid_type(
-    _: *mut ibv_context,
+    context: *mut ibv_context,
     number: u8,
     index: u32,
     out: Out<u32>,
 ) -> c_int {
     minus_one("ibv_query_gid_type", || {
-        given(out, "type")?.write(entry(number, index)?.is_some().into());
+        given(out, "type")?.write(entry(context, number, index)?.is_some().into());
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn _ibv_query_gid_ex(
-    _: *mut ibv_context,
+    context: *mut ibv_context,
     number: u32,
     index: u32,
     out: Out<ibv_gid_entry>,
@@ -114,14 +132,15 @@ pub extern "C" fn _ibv_query_gid_ex(
 ) -> c_int {
     errno("ibv_query_gid_ex", || {
         require(flags == 0 && size >= size_of::<ibv_gid_entry>(), "flags must be 0")?;
-        given(out, "entry")?.write(entry(number, index)?.ok_or(Refusal::Nothing(libc::ENODATA))?);
+        given(out, "entry")?
+            .write(entry(context, number, index)?.ok_or(Refusal::Nothing(libc::ENODATA))?);
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn _ibv_query_gid_table(
-    _: *mut ibv_context,
+    context: *mut ibv_context,
     out: *mut ibv_gid_entry,
     room: usize,
     flags: u32,
@@ -129,10 +148,10 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
 ) -> isize {
     let filled = run_export("ibv_query_gid_table", || {
         require(flags == 0, "flags must be 0")?;
-        let gids = port(1u8)?.all.len() + 1;
+        let gids = port(context, 1u8)?.all.len() + 1;
         require(room >= gids && !out.is_null(), "max_entries is too few")?;
         for index in 0..gids {
-            let entry = entry(1u8, index)?.unwrap_or_default();
+            let entry = entry(context, 1u8, index)?.unwrap_or_default();
             // SAFETY: `verbs.h` passes an array of `room` entries of `size` bytes each, and `index`
             // is below `room`, as checked above.
             unsafe { write_sized(entry, out.byte_add(index * size), size) };
@@ -144,21 +163,21 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_query_pkey(
-    _: *mut ibv_context,
+    context: *mut ibv_context,
     number: u8,
     index: c_int,
     out: Out<u16>,
 ) -> c_int {
     minus_one("ibv_query_pkey", || {
-        port(number).and(at_most(index, 0, "the P_Key index"))?;
+        port(context, number).and(at_most(index, 0, "the P_Key index"))?;
         given(out, "pkey")?.write(DEFAULT_PKEY);
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_get_pkey_index(_: *mut ibv_context, number: u8, pkey: u16) -> c_int {
+pub extern "C" fn ibv_get_pkey_index(context: *mut ibv_context, number: u8, pkey: u16) -> c_int {
     minus_one("ibv_get_pkey_index", || {
-        port(number).and(require(pkey == DEFAULT_PKEY, "pkey: only 0xffff exists"))
+        port(context, number).and(require(pkey == DEFAULT_PKEY, "pkey: only 0xffff exists"))
     })
 }

@@ -5,6 +5,7 @@ use super::memory::{Mr, Mw, access};
 use super::srq::Srq;
 use crate::entry::{array, errno};
 use crate::host::Host;
+use crate::object::Name;
 use crate::process::device;
 use crate::progress::dispatch_events;
 use crate::queues::Qp;
@@ -71,7 +72,11 @@ pub unsafe fn operation(service: Service, wr: &ibv_send_wr) -> Result<Operation>
             }
             IBV_WR_LOCAL_INV => Operation::LocalInvalidate(Key(wr.imm_data)),
             IBV_WR_BIND_MW => binding(WindowType::Two, &wr.bind_mw)?,
-            IBV_WR_TSO..=15 => return Err(unsupported("opcode: no TSO, FLUSH or ATOMIC WRITE")),
+            IBV_WR_TSO..=15 => {
+                return Err(unsupported(
+                    "opcode: there is no TSO, and FLUSH and ATOMIC WRITE need the ibv_wr_* calls",
+                ));
+            }
             _ => return Err(invalid("opcode is no enum ibv_wr_opcode")),
         })
     }
@@ -117,8 +122,25 @@ unsafe fn send(host: &mut Host, qp: &Qp, wr: &ibv_send_wr) -> Result<()> {
         }
         request.payload = Payload::Inline(&inline[..sges.len()]);
     }
+    post_all(host, qp, [request].into_iter())
+}
+
+/// Posts all of the requests, or none.
+#[inline]
+pub fn post_all<'a>(
+    host: &mut Host,
+    qp: &Qp,
+    requests: impl Iterator<Item = SendRequest<'a>> + Clone,
+) -> Result<()> {
     host.explainer.on_post();
-    Ok(host.core().post_send(qp.own.handle, &request)?)
+    let core = host.device.core_mut();
+    if !host.tracker.is_on {
+        return Ok(core.post_sends(qp.own.handle, requests)?);
+    }
+    host.tracker.before_sends(core, qp, requests.clone().count())?;
+    core.post_sends(qp.own.handle, requests.clone())?;
+    requests.for_each(|request| host.tracker.on_send(core, qp, &request));
+    Ok(())
 }
 
 /// Posts a linked list up to the first request that is refused, which is stored in `bad`.
@@ -177,7 +199,7 @@ pub unsafe extern "C" fn bind_mw(
         let ibv_mw_bind { wr_id, send_flags, bind_info } = *bind;
         let operation = binding(WindowType::One, &ibv_wr_bind { mw, rkey, bind_info })?;
         let request = SendRequest::new(wr_id, operation, &[]).with_flags(flags(send_flags));
-        device()?.with(|host| host.core().post_send(qp.own.handle, &request))??;
+        device()?.with(|host| post_all(host, qp, [request].into_iter()))??;
         (*mw).rkey = rkey;
         Ok(())
     })
@@ -189,6 +211,7 @@ pub unsafe extern "C" fn bind_mw(
 /// is null or writable.
 unsafe fn receives(
     (wr, bad): (*mut ibv_recv_wr, *mut *mut ibv_recv_wr),
+    queue: Name,
     post: impl Fn(&mut Host, u64, &[Sge]) -> std::result::Result<(), Error>,
 ) -> Result<()> {
     // SAFETY: this function's caller promises that `bad` is null or writable.
@@ -197,7 +220,9 @@ unsafe fn receives(
         // SAFETY: this function's caller promises a valid list, whose requests have their SGEs.
         let posted = unsafe {
             each(wr, bad, |wr| {
-                post(host, wr.wr_id, sges(wr.sg_list, wr.num_sge)?)?;
+                let sges = sges(wr.sg_list, wr.num_sge)?;
+                post(host, wr.wr_id, sges)?;
+                host.tracker.on_receive(host.device.core(), queue, wr.wr_id, sges);
                 Ok(wr.next)
             })
         };
@@ -216,7 +241,7 @@ pub unsafe extern "C" fn post_recv(
     // ours. The man page requires a valid list at `wr`, and a writable `bad`.
     errno("ibv_post_recv", || unsafe {
         let qp = (*qp.cast::<Qp>()).own.handle;
-        receives((wr, bad), |host, id, sges| host.core().post_receive(qp, id, sges))
+        receives((wr, bad), Name::Qp(qp), |host, id, sges| host.core().post_receive(qp, id, sges))
     })
 }
 
@@ -229,6 +254,6 @@ pub unsafe extern "C" fn post_srq_recv(
     // man page requires a valid list at `wr`, and a writable `bad`.
     errno("ibv_post_srq_recv", || unsafe {
         let srq = (*srq.cast::<Srq>()).own.0;
-        receives((wr, bad), |host, id, sges| host.core().post_srq(srq, id, sges))
+        receives((wr, bad), Name::Srq(srq), |host, id, sges| host.core().post_srq(srq, id, sges))
     })
 }

@@ -1,12 +1,15 @@
 //! Extended posting: the `ibv_wr_*` calls build a batch, which is posted whole or not at all.
 
-use super::post::{flags, operation, sges};
+use super::post::{flags, operation, post_all, sges};
 use crate::entry::{array, errno};
+use crate::newer::{IBV_WR_FLUSH, QpCalls};
 use crate::process::device;
 use crate::queues::{Batch, Qp, Request};
-use crate::refusal::{Refusal, Result, at_most, invalid, unsupported};
+use crate::refusal::{Refusal, Result, at_most, invalid, require, unsupported};
 use nfsrdma_abi::*;
-use nfsrdma_core::{Error, Operation, Payload, Resource, SendRequest, Sge};
+use nfsrdma_core::{
+    Error, FlushScope, Key, Operation, Payload, Remote, Resource, SendRequest, Sge,
+};
 use std::ffi::{c_int, c_void};
 
 /// Changes the batch, unless it is already refused.
@@ -26,6 +29,28 @@ unsafe fn change(raw: *mut ibv_qp_ex, change: impl FnOnce(&mut Batch, &Qp) -> Re
     }
 }
 
+/// As [`operation`], with the two that only these calls can post. Their arguments are kept in the place of
+/// an atomic's.
+///
+/// # Safety
+///
+/// As for [`operation`].
+unsafe fn extended_operation(qp: &Qp, wr: &ibv_send_wr) -> Result<Operation> {
+    // SAFETY: every bit pattern is valid for the union's members.
+    let ibv_wr_atomic { remote_addr: address, compare_add, swap, rkey } = unsafe { wr.wr.atomic };
+    let target = Remote { address, key: Key(rkey) };
+    match wr.opcode {
+        IBV_WR_ATOMIC_WRITE => Ok(Operation::AtomicWrite { target, value: swap.to_ne_bytes() }),
+        IBV_WR_FLUSH => Ok(Operation::Flush {
+            target,
+            length: swap as u32,
+            scope: FlushScope::from_bits_truncate(compare_add as u8),
+        }),
+        // SAFETY: this function's caller promises what `operation` requires.
+        _ => unsafe { operation(qp.own.service, wr) },
+    }
+}
+
 impl Batch {
     fn last(&mut self) -> Result<&mut Request> {
         self.requests.last_mut().ok_or(invalid("an ibv_wr_set_* call came before any operation"))
@@ -37,7 +62,8 @@ impl Batch {
         }
         // SAFETY: the pointer is into `qp`'s cell. The program sets these two fields between
         // builder calls, on this thread, which holds the queue pair's mutex.
-        (wr.wr_id, wr.send_flags) = unsafe { ((*qp.fields()).wr_id, (*qp.fields()).wr_flags) };
+        (wr.wr_id, wr.send_flags) =
+            unsafe { ((*qp.fields()).base.wr_id, (*qp.fields()).base.wr_flags) };
         wr.send_flags &= !IBV_SEND_INLINE;
         self.requests.push(Request { wr, operation: Operation::Send, part: 0..0 });
         Ok(())
@@ -78,7 +104,7 @@ impl Batch {
         for request in &mut self.requests {
             // SAFETY: this function's caller promises that the objects that the request names are
             // live.
-            request.operation = unsafe { operation(qp.own.service, &request.wr)? };
+            request.operation = unsafe { extended_operation(qp, &request.wr)? };
         }
         let inline = |request: &Request| request.wr.send_flags & IBV_SEND_INLINE != 0;
         let mut lists: Vec<[&[u8]; 1]> = std::mem::take(&mut self.lists);
@@ -92,14 +118,11 @@ impl Batch {
             }
             send.with_flags(flags(request.wr.send_flags))
         });
-        let posted = device()?.post(|host| {
-            host.explainer.on_post();
-            host.core().post_sends(qp.own.handle, requests)
-        })?;
+        let posted = device()?.post(|host| post_all(host, qp, requests))?;
         // Collecting in place keeps the allocation, and ends the borrow.
         lists.clear();
         self.lists = lists.into_iter().map(|_| Default::default()).collect();
-        Ok(posted?)
+        posted
     }
 }
 
@@ -150,20 +173,22 @@ unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
 macro_rules! builders {
     ($($name:ident($($argument:ident: $type:ty),*) |$batch:pat_param, $qp:pat_param| $body:expr;)*) => {
         /// An extended queue pair's table of calls.
-        pub fn builders() -> ibv_qp_ex {
+        pub fn builders(qp_base: ibv_qp) -> QpCalls {
             $(unsafe extern "C" fn $name(raw: *mut ibv_qp_ex, $($argument: $type),*) {
                 // SAFETY: `verbs.h` found this function in the queue pair, so that is a live one of
                 // ours. The man page allows the call only after `ibv_wr_start`, and requires each
                 // list or buffer argument to have the length given with it.
                 unsafe { change(raw, |$batch, $qp| $body) }
             })*
-            ibv_qp_ex {
+            let base = ibv_qp_ex {
+                qp_base,
                 wr_start: Some(start),
                 wr_complete: Some(complete),
                 wr_abort: Some(abort),
                 $($name: Some($name),)*
                 ..Default::default()
-            }
+            };
+            QpCalls { base, wr_flush }
         }
     };
 }
@@ -182,6 +207,27 @@ fn atomic(opcode: u32, rkey: u32, remote_addr: u64, compare_add: u64, swap: u64)
     let mut wr = plain(opcode, 0);
     wr.wr.atomic = ibv_wr_atomic { remote_addr, compare_add, swap, rkey };
     wr
+}
+
+unsafe extern "C" fn wr_flush(
+    raw: *mut ibv_qp_ex,
+    key: u32,
+    at: u64,
+    len: usize,
+    placement: u8,
+    level: u8,
+) {
+    let begin = |batch: &mut Batch, qp: &Qp| {
+        require((1..=3).contains(&placement) && level <= 1, "type or level is not valid")?;
+        let length = at_most(len, nfsrdma_core::MAX_MESSAGE, "len")?;
+        batch.begin(
+            qp,
+            atomic(IBV_WR_FLUSH, key, at, (level << 4 | placement).into(), length.into()),
+        )
+    };
+    // SAFETY: `verbs.h` found this function in the queue pair, so that is a live one of ours. The man
+    // page allows the call only after `ibv_wr_start`.
+    unsafe { change(raw, begin) }
 }
 
 builders! {
@@ -224,7 +270,8 @@ builders! {
     };
     wr_send_tso(_header: *mut c_void, _len: u16, _mss: u16) |_, _| Err(unsupported("no TSO"));
     wr_set_xrc_srqn(_number: u32) |_, _| Err(unsupported("no XRC"));
-    wr_atomic_write(_key: u32, _at: u64, _data: *const c_void) |_, _| {
-        Err(unsupported("no ATOMIC WRITE"))
+    wr_atomic_write(key: u32, at: u64, data: *const c_void) |batch, qp| {
+        let bytes = array(data.cast::<[u8; 8]>(), 1, "atomic_wr")?[0];
+        batch.begin(qp, atomic(IBV_WR_ATOMIC_WRITE, key, at, 0, u64::from_ne_bytes(bytes)))
     };
 }

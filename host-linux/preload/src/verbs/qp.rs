@@ -5,6 +5,7 @@ use super::memory::Pd;
 use super::post_ex::builders;
 use super::srq::Srq;
 use crate::entry::pointer;
+use crate::newer::IBV_QP_EX_WITH_FLUSH;
 use crate::object::Name;
 use crate::process::with;
 use crate::queues::{Cq, Pair, Qp};
@@ -42,7 +43,11 @@ fn operations(service: Service) -> u32 {
     match service {
         Service::Ud => datagram,
         Service::Uc => datagram | writes | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW,
-        _ => (IBV_QP_EX_WITH_SEND_WITH_INV << 1) - 1,
+        _ => {
+            ((IBV_QP_EX_WITH_SEND_WITH_INV << 1) - 1)
+                | IBV_QP_EX_WITH_FLUSH
+                | IBV_QP_EX_WITH_ATOMIC_WRITE
+        }
     }
 }
 
@@ -95,6 +100,18 @@ unsafe fn create(attr: &mut ibv_qp_init_attr_ex) -> Result<*mut ibv_qp> {
     capacity.replay = if service == Service::Rc { SETTINGS.profile.responder_depth } else { 0 };
     let mut storage = QpStorage::allocate(&capacity);
     with(|host| {
+        let device = host.device_of(pd.context)?;
+        for context in [send_cq, recv_cq]
+            .into_iter()
+            .flatten()
+            .map(|cq| cq.context)
+            .chain(srq.map(|srq| srq.context))
+        {
+            require(
+                host.device_of(context)? == device,
+                "a CQ or the SRQ is of another device than pd",
+            )?;
+        }
         let handle = host.core().create_qp(&config, &mut storage)?;
         attr.cap = cap;
         let ibv_qp_init_attr_ex { qp_context, send_cq, recv_cq, srq, qp_type, sq_sig_all, .. } =
@@ -120,12 +137,7 @@ unsafe fn create(attr: &mut ibv_qp_init_attr_ex) -> Result<*mut ibv_qp> {
             vector: Cell::default(),
             batch,
         };
-        Ok(host.export(Qp::new(
-            Name::Qp(handle),
-            pd.context,
-            ibv_qp_ex { qp_base, ..builders() },
-            own,
-        )))
+        Ok(host.export(Qp::new(Name::Qp(handle), pd.context, builders(qp_base), own)))
     })
 }
 

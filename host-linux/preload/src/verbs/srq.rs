@@ -5,13 +5,15 @@ use super::memory::Pd;
 use crate::entry::{Out, errno, pointer};
 use crate::object::{Name, Object};
 use crate::process::with;
-use crate::refusal::{at_most, given, support};
+use crate::refusal::{at_most, given, require};
 use crate::settings::SETTINGS;
 use nfsrdma_abi::*;
 use nfsrdma_core::ReceiveStorage;
+use std::cell::Cell;
 use std::ffi::c_int;
 
-pub type Srq = Object<ibv_srq, (nfsrdma_core::Srq, ibv_srq_attr)>;
+/// With the sizes that it was granted, which the device's lock guards.
+pub type Srq = Object<ibv_srq, (nfsrdma_core::Srq, Cell<ibv_srq_attr>)>;
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_create_srq(
@@ -27,6 +29,7 @@ pub unsafe extern "C" fn ibv_create_srq(
             at_most(init.attr.max_sge, SETTINGS.profile.max_srq_sge, "attr.max_sge")?.max(1);
         let mut storage = ReceiveStorage::allocate(max_wr as usize, max_sge as usize);
         with(|host| {
+            host.device_of(pd.context)?;
             let (srq, context) = (host.core().create_srq(pd.own, &mut storage)?, pd.context);
             init.attr.max_sge = max_sge;
             let raw = ibv_srq {
@@ -35,7 +38,7 @@ pub unsafe extern "C" fn ibv_create_srq(
                 pd: pd.raw(),
                 ..Default::default()
             };
-            Ok(host.export(Srq::new(Name::Srq(srq), context, raw, (srq, init.attr))))
+            Ok(host.export(Srq::new(Name::Srq(srq), context, raw, (srq, init.attr.into()))))
         })
     })
 }
@@ -47,17 +50,32 @@ pub extern "C" fn ibv_modify_srq(
     mask: u32,
 ) -> c_int {
     errno("ibv_modify_srq", || {
-        let (srq, limit) = (given(srq, "srq")?.own.0, given(attr, "srq_attr")?.srq_limit);
-        support(mask & !IBV_SRQ_LIMIT == 0, "srq_attr_mask: only the limit can be changed")?;
-        if mask == 0 { Ok(()) } else { with(|host| Ok(host.core().set_srq_limit(srq, limit)?)) }
+        let ((srq, granted), attr) = (&given(srq, "srq")?.own, given(attr, "srq_attr")?);
+        require(mask & !(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR) == 0, "srq_attr_mask has an unknown bit")?;
+        with(|host| {
+            let (mut sizes, old_limit) = (granted.get(), host.core().srq_info(*srq)?.limit);
+            let limit = if mask & IBV_SRQ_LIMIT == 0 { old_limit } else { attr.srq_limit };
+            if mask & IBV_SRQ_MAX_WR != 0 {
+                sizes.max_wr = at_most(attr.max_wr, SETTINGS.profile.max_wr, "max_wr")?;
+                at_most(limit, sizes.max_wr, "srq_limit")?;
+                let mut storage =
+                    ReceiveStorage::allocate(sizes.max_wr as usize, sizes.max_sge as usize);
+                host.core().set_srq_limit(*srq, 0)?;
+                let resized = host.core().resize_srq(*srq, &mut storage);
+                resized.inspect_err(|_| _ = host.core().set_srq_limit(*srq, old_limit))?;
+                granted.set(sizes);
+            }
+            Ok(host.core().set_srq_limit(*srq, limit)?)
+        })
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_query_srq(srq: Option<&Srq>, out: Out<ibv_srq_attr>) -> c_int {
     errno("ibv_query_srq", || {
-        let (srq, granted) = given(srq, "srq")?.own;
-        let srq_limit = with(|host| Ok(host.core().srq_info(srq)?.limit))?;
+        let (srq, granted) = &given(srq, "srq")?.own;
+        let (srq_limit, granted) =
+            with(|host| Ok((host.core().srq_info(*srq)?.limit, granted.get())))?;
         given(out, "srq_attr")?.write(ibv_srq_attr { srq_limit, ..granted });
         Ok(())
     })

@@ -92,7 +92,7 @@ static void what_is_in_use_unmapped_or_not_offered_is_refused(void) {
     REFUSED(ibv_alloc_null_mr(a.pd), EOPNOTSUPP);
     REFUSED(ibv_import_pd(a.context, 1), EOPNOTSUPP);
     REFUSED(ibv_qp_to_qp_ex(a.qp), EOPNOTSUPP);
-    CHECK(ibv_attach_mcast(a.qp, &a.gid, 0) == EOPNOTSUPP);
+    CHECK(ibv_attach_mcast(a.qp, &a.gid, 0) == EINVAL);
 }
 
 static void descriptors_are_readable_exactly_while_an_event_waits(void) {
