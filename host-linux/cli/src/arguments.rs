@@ -1,7 +1,7 @@
 //! The command line.
 
 use crate::failure::Failure;
-use crate::{bench, manual, nfsd, ping, relay, run, status};
+use crate::{bench, files, manual, nfsd, ping, relay, run, status};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::path::PathBuf;
 
@@ -29,10 +29,18 @@ pub enum Command {
     Status(status::Status),
     /// Make NULL calls, and show the latency and what was negotiated
     Ping(ping::Ping),
+    /// Show whether an export works over RDMA, and if not, which step fails and what to do
+    Check(files::Check),
+    /// List a directory of an NFS over RDMA server, with no mount
+    Ls(files::List),
+    /// Copy files to or from an NFS over RDMA server, with no mount
+    Cp(files::Copy),
     /// Move data inline and through every kind of chunk, check it, and show the speed
     Bench(bench::Bench),
     /// Run a program that uses libibverbs or librdmacm on the software device
     Run(run::Run),
+    /// Take the link of a program under `run` down or up, fail its queue pairs, or remove its device
+    Raise(run::Raise),
     /// Add or check the RDMA listener of the kernel's NFS server
     #[command(subcommand)]
     Nfsd(nfsd::Nfsd),

@@ -24,6 +24,13 @@ impl Exit {
         Self::new(8, "not_wanted", "The RDMA listener is turned off, or the wait was stopped");
     pub const RDMA_ONLY: Self =
         Self::new(9, "rdma_only", "nfsd has an RDMA listener and no TCP one");
+    pub const NO_FILE: Self = Self::new(10, "no_file", "No such file or directory");
+    pub const DENIED: Self = Self::new(11, "denied", "No permission, or a read-only export");
+    pub const NO_SPACE: Self =
+        Self::new(12, "no_space", "The disk is full, or the quota is used up");
+    pub const INTERRUPTED: Self = Self::new(130, "interrupted", "Stopped by SIGINT or SIGTERM");
+    /// The preloaded library ends the program with it.
+    pub const MISTAKE: Self = Self::new(99, "mistake", "The program broke a rule of --strict");
     // `env` and `timeout` use these three codes too, because programs rarely exit with them.
     pub const NOT_SET_UP: Self =
         Self::new(125, "not_set_up", "The device could not be set up, so nothing was run");

@@ -7,6 +7,7 @@ mod arguments;
 mod bench;
 mod exit;
 mod failure;
+mod files;
 mod flags;
 mod latency;
 mod log_queue;
@@ -55,8 +56,12 @@ fn main() -> ExitCode {
         Command::Proxy(proxy) => relay::Setup::from(proxy).run(file, &output),
         Command::Status(status) => status.run(&output, json),
         Command::Ping(ping) => ping.run(&output),
+        Command::Check(check) => check.run(&output),
+        Command::Ls(list) => list.run(&output),
+        Command::Cp(copy) => copy.run(&output),
         Command::Bench(bench) => bench.run(&output),
         Command::Run(run) => run.run(),
+        Command::Raise(raise) => raise.run(),
         Command::Nfsd(nfsd) => return nfsd.run(&output, json),
         Command::Doctor(target) => return target.doctor(&output, json),
         Command::Completions { shell } => output.report(&shell.completions().trim_end()),

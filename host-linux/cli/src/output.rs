@@ -44,6 +44,10 @@ impl Output {
         Self { json, queue }
     }
 
+    pub fn is_json(&self) -> bool {
+        self.json
+    }
+
     pub fn log_queue(&self) -> Option<LogQueue> {
         self.queue.clone()
     }
@@ -70,20 +74,29 @@ impl Output {
 
     /// A bar that shows only on a terminal, and leaves nothing behind.
     pub fn progress(&self, steps: u64) -> ProgressBar {
-        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}");
-        let bar = ProgressBar::new(steps).with_finish(indicatif::ProgressFinish::AndClear);
-        bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        styled(ProgressBar::new(steps), "{bar:30} {pos}/{len} {msg}")
+    }
+
+    /// Likewise for a transfer, whose length may be unknown.
+    pub fn byte_progress(&self, len: Option<u64>) -> ProgressBar {
+        match len {
+            Some(len) => styled(
+                ProgressBar::new(len),
+                "{bar:30} {bytes}/{total_bytes} {bytes_per_sec} {eta} {wide_msg}",
+            ),
+            None => styled(ProgressBar::no_length(), "{bytes} {bytes_per_sec} {wide_msg}"),
+        }
     }
 
     pub fn fail(&self, failure: &Failure) -> ExitCode {
         let exit = failure.exit();
         if self.json {
-            writeln!(
-                stdout(),
-                "{}",
-                serde_json::json!({"error": exit.name, "message": failure.to_string()})
-            )
-            .ok();
+            let mut report =
+                serde_json::json!({"error": exit.name, "message": failure.to_string()});
+            if let Failure::Step(step, ..) = failure {
+                report["step"] = (*step).into();
+            }
+            writeln!(stdout(), "{report}").ok();
         } else if let Some(queue) = &self.queue {
             queue.make_writer().write_all(format!("nfsrdma: {failure}\n").as_bytes()).ok();
         } else {
@@ -91,4 +104,10 @@ impl Output {
         }
         exit.into()
     }
+}
+
+fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    bar.with_finish(indicatif::ProgressFinish::AndClear).with_style(style)
 }

@@ -1,13 +1,13 @@
 //! Runs one workload against the benchmark's server.
 
-use super::program::{self, Operation, Outgoing, PatternBuffer};
+use super::program::{self, Operation, Outgoing};
 use crate::failure::Failure;
 use crate::latency::{Latency, Recorder};
 use crate::threads::on_threads;
 use nfsrdma_core::qp::WaitingFor;
 use nfsrdma_rpc::{
-    CallFailure, ConnectionId, Endpoint, EndpointEvent, Error, Message, Refusal, ReplyHeader,
-    SendError,
+    CallFailure, ConnectionId, Endpoint, EndpointEvent, Error, Message, OwnBuffers, Refusal,
+    ReplyHeader, SendError,
 };
 use serde::Serialize;
 use std::collections::HashMap;
@@ -108,6 +108,18 @@ impl Client {
             || wait.is_some_and(|wait| wait.reason == WaitingFor::Congestion)
     }
 
+    /// Data that may travel in a Read chunk is sent from where it lies, as an NFS client's is.
+    fn send(&mut self, call: &Outgoing, operation: Operation) -> Result<(), SendError> {
+        match (operation, call.parts()) {
+            (Operation::Put, [head, ..]) => {
+                let mut own = OwnBuffers::default().argument(head.len(), call.data().into());
+                self.endpoint.call_direct(self.id, head, &mut own)
+            }
+            (_, [head, [], _]) => self.endpoint.call(self.id, head),
+            (_, parts) => self.endpoint.call_vectored(self.id, &parts),
+        }
+    }
+
     /// Makes calls for `duration`, and at least one. Returns their latencies, and how long it took.
     fn run(
         &mut self,
@@ -118,7 +130,6 @@ impl Client {
         let mut times = Recorder::new();
         let mut outstanding = HashMap::new();
         let mut call = Outgoing::default();
-        let mut buffer = PatternBuffer::new();
         let start = Instant::now();
         let mut last_progress = self.progress_mark();
         loop {
@@ -145,7 +156,7 @@ impl Client {
                     program::write_call(&mut call, self.xid, operation, bytes);
                 }
                 let sent = Instant::now();
-                match buffer.with(&call, |call| self.endpoint.call(self.id, call)) {
+                match self.send(&call, operation) {
                     Err(SendError::Busy) => break,
                     result => result.map_err(Error::from)?,
                 }

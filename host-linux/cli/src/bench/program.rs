@@ -83,39 +83,17 @@ pub struct Outgoing {
     data: Option<(u32, usize)>,
 }
 
-/// A copy of the pattern in which a message is assembled without copying its data: the header and
-/// the padding are written around the data's range, and undone afterwards.
-pub struct PatternBuffer(Vec<u8>);
-
-impl PatternBuffer {
-    /// Room for the longest head, and for padding.
-    const MARGIN: usize = 64;
-
-    pub fn new() -> Self {
-        Self([&[0; Self::MARGIN], &PATTERN[..], &[0; Self::MARGIN]].concat())
-    }
-
-    /// Calls `send` with `message` as one slice.
-    pub fn with<T>(&mut self, message: &Outgoing, send: impl FnOnce(&[u8]) -> T) -> T {
-        let Some((seed, len)) = message.data else { return send(&message.head) };
-        let start = Self::MARGIN + seed as usize % SEEDS;
-        let head = start - message.head.len()..start;
-        let pad = start + len..start + len.next_multiple_of(4);
-        let mut saved = [0; Self::MARGIN + 3];
-        let (under_head, under_pad) = saved[..head.len() + pad.len()].split_at_mut(head.len());
-        under_head.copy_from_slice(&message.head);
-        let mut swap = |buffer: &mut [u8]| {
-            buffer[head.clone()].swap_with_slice(under_head);
-            buffer[pad.clone()].swap_with_slice(under_pad);
-        };
-        swap(&mut self.0);
-        let result = send(&self.0[head.start..pad.end]);
-        swap(&mut self.0);
-        result
-    }
-}
-
 impl Outgoing {
+    /// Its header, its data and the data's padding.
+    pub fn parts(&self) -> [&[u8]; 3] {
+        let data = self.data();
+        [&self.head, data, &[0; 3][..data.len().wrapping_neg() % 4]]
+    }
+
+    pub fn data(&self) -> &'static [u8] {
+        self.data.map_or(&[], |(seed, len)| pattern(seed, len))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.head.is_empty()
     }
@@ -194,12 +172,10 @@ mod tests {
     fn any_wrong_byte_is_noticed_in_either_direction() {
         let mut call = Outgoing::default();
         let mut reply = Outgoing::default();
-        let mut buffer = PatternBuffer::new();
         write_call(&mut call, 7, Operation::Echo, 101);
-        let call = buffer.with(&call, <[u8]>::to_vec);
+        let call = call.parts().concat();
         serve(&call, &mut reply);
-        let results = buffer.with(&reply, |reply| reply[24..].to_vec());
-        assert!(buffer.0 == PatternBuffer::new().0);
+        let results = reply.parts().concat().split_off(24);
         assert!(results_are_right(&results, 7, Operation::Echo, 101));
         assert!(!results_are_right(&results, 8, Operation::Echo, 101));
         for at in 0..results.len() {

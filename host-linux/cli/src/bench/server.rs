@@ -1,6 +1,6 @@
 //! The benchmark's server.
 
-use super::program::{self, Outgoing, PatternBuffer};
+use super::program::{self, Outgoing};
 use crate::failure::Failure;
 use crate::threads::on_threads;
 use mio::unix::SourceFd;
@@ -32,12 +32,11 @@ fn serve_one(mut endpoint: Endpoint, stop: BorrowedFd<'_>) -> Result<(), Failure
             .map_err(failed)?;
     }
     let mut reply = Outgoing::default();
-    let mut buffer = PatternBuffer::new();
     while events.iter().all(|event| event.token() != STOP) {
         endpoint.drive()?;
         while let Some(event) = endpoint.next_event() {
             match event {
-                EndpointEvent::Ready(id) => answer(&mut endpoint, id, &mut buffer, &mut reply),
+                EndpointEvent::Ready(id) => answer(&mut endpoint, id, &mut reply),
                 EndpointEvent::Ended(id, error) => {
                     tracing::debug!("{error}");
                     endpoint.close(id);
@@ -55,21 +54,14 @@ fn serve_one(mut endpoint: Endpoint, stop: BorrowedFd<'_>) -> Result<(), Failure
     Ok(())
 }
 
-fn answer(
-    endpoint: &mut Endpoint,
-    id: ConnectionId,
-    buffer: &mut PatternBuffer,
-    reply: &mut Outgoing,
-) {
+fn answer(endpoint: &mut Endpoint, id: ConnectionId, reply: &mut Outgoing) {
     while let Some(is_call) = endpoint.receive(id, |message| {
         let Message::Call(call) = message else { return false };
         program::serve(call, reply);
         true
     }) {
         // The client learns of a failure from ERR_CHUNK, or from the connection's end.
-        if is_call
-            && let Err(error) = buffer.with(reply, |reply| endpoint.reply_or_queue(id, reply))
-        {
+        if is_call && let Err(error) = endpoint.reply_or_queue(id, &reply.parts()) {
             tracing::debug!("a reply was not sent: {error}");
         }
     }

@@ -5,6 +5,8 @@ use crate::exit::Exit;
 
 const COMMON: &[Exit] = &[Exit::SUCCESS, Exit::FAILED, Exit::USAGE];
 const CALLS: &[Exit] = &[Exit::NO_ANSWER, Exit::REJECTED, Exit::NO_PROGRAM];
+const FILES: &[Exit] = &[Exit::NO_FILE, Exit::DENIED, Exit::NO_SPACE];
+const STOPPED: &[Exit] = &[Exit::INTERRUPTED];
 const REPORTS: &[Exit] = &[Exit::NOT_READY, Exit::RDMA_ONLY];
 const LISTENER: &[Exit] = &[Exit::NOT_READY, Exit::NOT_WANTED, Exit::RDMA_ONLY];
 const STARTS: &[Exit] = &[Exit::NOT_SET_UP, Exit::NOT_EXECUTABLE, Exit::NOT_FOUND];
@@ -22,6 +24,10 @@ const SIGNALS: &str = "SIGTERM and SIGINT stop it, once it has answered the call
     have passed. SIGHUP reloads the `--config` file, whose TOML settings are named as the flags are. A \
     reload changes allow, upstream, source, max-connections-per-address and call-timeout, and keeps \
     the clients that are still allowed.";
+
+const REMOTE_PATH: &str = "A remote path is HOST:/PATH or HOST:PORT:/PATH, as in a mount with \
+    vers=4.1, and the port is 20049 by default. The server sees your user and groups, through \
+    AUTH_SYS. Symbolic links on the server are not followed.";
 
 const PLAIN: Page = Page {
     command: "",
@@ -47,7 +53,7 @@ pub const PAGES: &[Page] = &[
              fe80::1%eth0. A TIME is a number of seconds, or has a unit, as in 500ms. With `--json`, a failure's `error` is the name beside its exit code.",
         ],
         examples: &["nfsrdma bench", "nfsrdma doctor"],
-        exits: &[COMMON, CALLS, &[Exit::DAMAGED], LISTENER, STARTS],
+        exits: &[COMMON, CALLS, &[Exit::DAMAGED], LISTENER, FILES, STARTS, STOPPED],
         reference: "admin.md",
         ..PLAIN
     },
@@ -118,6 +124,52 @@ pub const PAGES: &[Page] = &[
         ..PLAIN
     },
     Page {
+        command: "nfsrdma check",
+        paragraphs: &[
+            "Connects, makes an NFSv4.1 session, finds the path and lists it. Then it writes a \
+             temporary file through Read chunks, reads it back through Write chunks, compares the \
+             bytes and removes the file. It needs no root, device or mount.",
+            "If it may not write there, it reads a file that is there, says that it could only read, \
+             and exits with 0. With `--json`, `result` is read_write or read_only, and a failure has \
+             the `step`.",
+            REMOTE_PATH,
+        ],
+        examples: &["nfsrdma check 192.0.2.1:/export", "nfsrdma check 192.0.2.1:/export --json"],
+        exits: &[COMMON, CALLS, &[Exit::DAMAGED], FILES, STOPPED],
+        reference: "files.md",
+        ..PLAIN
+    },
+    Page {
+        command: "nfsrdma ls",
+        paragraphs: &[
+            "Prints a directory's names in the order of their bytes. Control characters in them are \
+             escaped, and bytes that are not UTF-8 become U+FFFD.",
+            REMOTE_PATH,
+        ],
+        examples: &["nfsrdma ls 192.0.2.1:/", "nfsrdma ls -l 192.0.2.1:/export"],
+        exits: &[COMMON, CALLS, FILES, STOPPED],
+        reference: "files.md",
+        ..PLAIN
+    },
+    Page {
+        command: "nfsrdma cp",
+        paragraphs: &[
+            "Copies local files to a server, or a server's files to this machine. If DEST is a \
+             directory, they go into it. A local `-` is standard input or output.",
+            "Each file is written under a temporary name, made stable, and then renamed. So a copy \
+             that fails or is interrupted leaves the old file, or none. It goes on after a lost \
+             connection or a restart of the server, and keeps the holes of a sparse file.",
+            REMOTE_PATH,
+        ],
+        examples: &[
+            "nfsrdma cp results.csv 192.0.2.1:/export/",
+            "nfsrdma cp -r 192.0.2.1:/export/logs .",
+        ],
+        exits: &[COMMON, CALLS, FILES, STOPPED],
+        reference: "files.md",
+        ..PLAIN
+    },
+    Page {
         command: "nfsrdma bench",
         paragraphs: &[
             "Moves data inline and through every kind of chunk, checks each byte, and prints the \
@@ -141,8 +193,12 @@ pub const PAGES: &[Page] = &[
             "The program replaces nfsrdma, so once it has started, signals and the exit code are its own.",
             "Faults apply to what the program sends and to what it receives, so give them to one end only.",
         ],
-        examples: &["nfsrdma run -- ibv_devinfo", "nfsrdma run --loss 1% --explain -- make check"],
-        exits: &[&[Exit::USAGE], STARTS],
+        examples: &[
+            "nfsrdma run -- ibv_devinfo",
+            "nfsrdma run --loss 1% --explain -- make check",
+            "nfsrdma run --strict --devices 2 --at 1s:link-down -- ./server",
+        ],
+        exits: &[&[Exit::USAGE, Exit::MISTAKE], STARTS],
         environment: &[
             (
                 "NFSRDMA_PRELOAD",
@@ -156,6 +212,17 @@ pub const PAGES: &[Page] = &[
             ),
         ],
         reference: "programs.md",
+        ..PLAIN
+    },
+    Page {
+        command: "nfsrdma raise",
+        paragraphs: &[
+            "It is for a test script, and raises the same events as `nfsrdma run --at`. When it returns, the \
+             program can read them. It waits up to 5 s for the program to open its device.",
+        ],
+        examples: &["nfsrdma raise link-down 4711", "nfsrdma raise device-removed:1 4711 4712"],
+        exits: &[&[Exit::SUCCESS, Exit::FAILED, Exit::USAGE]],
+        reference: "strict.md",
         ..PLAIN
     },
     Page {

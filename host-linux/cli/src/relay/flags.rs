@@ -89,7 +89,7 @@ pub struct Common {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=65536))]
     pub max_connections_per_address: Option<u32>,
     /// The largest READ or WRITE, from 64K to 127M; 64 KiB is added for headers. Each client takes up
-    /// to ten times this [default: 4M, in 18 MiB]
+    /// to nine times this [default: 4M, in 14 MiB]
     #[arg(long, value_name = "SIZE", value_parser = max_message)]
     pub max_message: Option<u32>,
     /// Disconnect a client whose call has no reply for this long, so that it retransmits

@@ -7,8 +7,8 @@ use crate::support::*;
 use serde_json::Value;
 
 /// The fields whose values are names.
-const NAMES: [&str; 6] =
-    [".error", ".result", ".workloads[].name", ".modules[].state", "[].severity", "[].id"];
+const NAMES: [&str; 7] =
+    [".error", ".step", ".result", ".workloads[].name", ".modules[].state", "[].severity", "[].id"];
 
 fn describe(path: String, value: &Value, lines: &mut Vec<String>) {
     let kind = match value {
@@ -52,6 +52,15 @@ fn fields_are_kept() {
     pass(&client, &server, &call(2, &[]));
     add("status", &chain.gateway.pid().to_string());
     add("gateway", "--listen 127.0.0.1 --upstream 127.0.0.1 --check");
+
+    let filer = crate::files::Filer::start();
+    filer.add("a", b"data");
+    let (remote, local) = (filer.remote(""), filer.local("a"));
+    add("check", &remote);
+    add("check", &format!("{remote}a"));
+    add("check", &format!("{remote}none"));
+    add("ls", &remote);
+    add("cp", &format!("{remote}a {}", local.display()));
 
     let bare = Machine::bare();
     let full = Machine::ready();

@@ -3,6 +3,7 @@
 mod bench;
 mod chain;
 mod config;
+mod files;
 mod identity;
 mod json;
 #[path = "../../../nfsd/tests/nfsd/machine.rs"]

@@ -25,8 +25,8 @@ fn the_command_alone_says_where_its_library_goes_and_finds_it_there() {
     std::fs::hard_link(env!("CARGO_BIN_EXE_nfsrdma"), &command).unwrap();
 
     let (code, said) = run(&command, &["true"]);
-    let remedy = format!("libnfsrdma_preload.so '{}'\n", library.display());
-    assert!(code == 125 && said.ends_with(&remedy), "{said}");
+    let remedy = format!("needs {library:?}, which is missing");
+    assert!(code == 125 && said.contains(&remedy), "{said}");
 
     std::fs::write(&library, "").unwrap();
     let (code, said) = run(&command, &["printenv", "LD_PRELOAD"]);

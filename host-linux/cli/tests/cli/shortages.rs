@@ -10,8 +10,9 @@ fn a_client_waits_until_the_gateway_or_the_proxy_has_descriptors() {
     let first = chain.connect();
     send(&first, &call(1, b"ping")).unwrap();
     assert_eq!(receive(&first), Some(reply(1, 0, b"ping")));
-    // The proxy has one descriptor, to accept with, and none to find its route with.
-    chain.proxy.limit_descriptors(Some(1));
+    // The proxy has one descriptor, to accept with, and none to find its route with. Another number
+    // looks free, but the blocked `accept` for `nfsrdma status` has reserved it.
+    chain.proxy.limit_descriptors(Some(2));
     chain.gateway.limit_descriptors(Some(0));
     let second = chain.connect();
     send(&second, &call(2, b"wait")).unwrap();
@@ -50,7 +51,12 @@ fn a_burst_of_256_clients_all_get_in_and_one_more_is_refused() {
 
 #[test]
 fn a_memory_cap_makes_new_clients_wait_and_never_fails_those_that_got_in() {
-    let mut chain = Chain::to(upstream());
+    // Otherwise glibc reserves 64 MiB as each thread starts, which may be while the cap is worked out.
+    let start = |arguments: String| Daemon::start_with(&arguments, &[("MALLOC_ARENA_MAX", "1")]);
+    let (middle, front) = (address(), format!("{}:12049", address()));
+    let gateway = start(format!("gateway --listen {middle} --upstream {}", upstream()));
+    let proxy = start(format!("proxy --listen {front} --upstream {middle}"));
+    let mut chain = Chain { gateway, proxy, front };
     for relay in [&chain.gateway, &chain.proxy] {
         relay.limit_memory(60 << 20);
     }

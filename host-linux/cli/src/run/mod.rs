@@ -1,16 +1,22 @@
 //! `nfsrdma run`: starts a program with the preloaded library, and passes it the flags in
 //! environment variables.
 
+mod faults;
+mod library;
+
+pub use faults::Raise;
+
 use crate::failure::Failure;
+use clap::ValueEnum;
 use nfsrdma_soft::Scoped;
+use rustix::time::{ClockId, clock_gettime};
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-const LIBRARY: &str = "libnfsrdma_preload.so";
 /// The library reads these variables. They are private: only the flags are a stable interface.
 const PREFIX: &str = "NFSRDMA_RUN_";
 /// Each costs the program a thread, and a system call for every poll.
@@ -23,6 +29,25 @@ enum Profile {
     Soft,
     /// A Mellanox ConnectX's
     Mlx4,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Rule {
+    /// A send's buffer changes before its completion
+    SendBuffer,
+    /// Registered memory is unmapped, and then used
+    Unmapped,
+    /// A region is deregistered under posted work
+    Deregistered,
+    /// A completion queue overflows
+    CqOverflow,
+    /// A send's slot is free only once a completion is polled, so a queue of unsignalled sends never drains
+    #[value(alias = "unsignaled")]
+    Unsignalled,
+    /// Registration beyond RLIMIT_MEMLOCK fails
+    Memlock,
+    /// A connection request does not wait for a late or slow server
+    Timing,
 }
 
 #[derive(clap::Args)]
@@ -58,6 +83,24 @@ pub struct Run {
     /// Log why a call is refused, why work fails, and what a stalled queue pair waits for
     #[arg(long)]
     explain: bool,
+    /// Log the packets and bytes that each process has sent and received, when it exits
+    #[arg(long)]
+    counters: bool,
+    /// Stop the program at its first mistake that a card would punish, with a report and exit code 99
+    #[arg(long)]
+    strict: bool,
+    /// As --strict, but with these rules turned off; separated by commas
+    #[arg(long, value_name = "RULES", value_enum, value_delimiter = ',', ignore_case = true)]
+    strict_except: Vec<Rule>,
+    /// Raise link-down, link-up, qp-error or device-removed this long after the start; repeatable
+    #[arg(long, value_name = "TIME:EVENT[:DEVICE]", value_parser = faults::timed)]
+    at: Vec<(Duration, faults::Fault)>,
+    /// How many devices the program sees, up to 8. Each takes one --bind, or else 127.0.0.1, 127.0.0.2 and so on
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=8))]
+    devices: u8,
+    /// Never give up on a peer that does not answer, so that it can be stopped in a debugger
+    #[arg(long)]
+    patient: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -95,56 +138,41 @@ fn delay(text: &str) -> Result<Duration, &'static str> {
     time.filter(|time| *time <= Duration::from_secs(10)).ok_or("give up to 10s, with a unit: 2ms")
 }
 
-/// The library is beside the command in a build directory, and under `lib` once installed.
-fn library() -> Result<PathBuf, String> {
-    let file = |place: &Path| place.canonicalize().ok().filter(|path| path.is_file());
-    let found = match std::env::var_os("NFSRDMA_PRELOAD").filter(|named| !named.is_empty()) {
-        Some(named) => file(named.as_ref()).ok_or_else(|| {
-            format!("NFSRDMA_PRELOAD is {named:?}, which is no file: name {LIBRARY}, or unset it")
-        })?,
-        None => {
-            let command = std::env::current_exe()
-                .map_err(|error| format!("cannot find itself ({error}): set NFSRDMA_PRELOAD"))?;
-            let prefix = command.ancestors().nth(2).unwrap_or("/".as_ref());
-            let installed = prefix.join("lib/nfsrdma").join(LIBRARY);
-            file(&command.with_file_name(LIBRARY))
-                .or_else(|| file(&installed))
-                .ok_or_else(|| how_to_install(&installed))?
-        }
-    };
-    if found.to_string_lossy().contains([' ', ':']) {
-        let why = "LD_PRELOAD cannot name a path that has a space or a colon";
-        return Err(format!("{why}: copy {found:?}, and set NFSRDMA_PRELOAD"));
-    }
-    Ok(found)
-}
-
-fn how_to_install(place: &Path) -> String {
-    let quoted = place.to_string_lossy().replace('\'', r"'\''");
-    format!(
-        "`run` needs {LIBRARY}, and `cargo install` installs no libraries. In a checkout of \
-         nfsrdma {VERSION}, run:\n  \
-         cargo build --locked --release -p nfsrdma-preload\n  \
-         install -D -m 644 target/release/{LIBRARY} '{quoted}'"
-    )
-}
-
 impl Run {
     /// The program replaces this process, so signals and the exit code are its own.
-    pub fn run(self) -> Result<(), Failure> {
+    pub fn run(mut self) -> Result<(), Failure> {
+        if self.devices > 1 && self.bind.is_empty() {
+            let on_loopback = |last| Bind(vec![Scoped::new([127, 0, 0, last].into(), 0)]);
+            self.bind.extend((1..=self.devices).map(on_loopback));
+        }
+        if let Some((_, fault)) = self.at.iter().find(|(_, fault)| fault.device >= self.devices) {
+            return Err(Failure::Usage(format!(
+                "--at {fault} needs more --devices: they count from 0"
+            )));
+        }
+        self.at.sort_by_key(|(time, _)| *time);
         let error = self.program().map_err(Failure::Setup)?.exec();
         Err(Failure::Start(self.command[0].clone(), error))
     }
 
     fn program(&self) -> Result<std::process::Command, String> {
-        let mut addresses = Vec::new();
-        for &bind @ Scoped { address, zone } in self.bind.iter().flat_map(|bind| &bind.0) {
+        let (mut addresses, mut devices) = (Vec::new(), Vec::new());
+        // The last device takes what is left.
+        let numbers = (0..self.devices).chain(std::iter::repeat(self.devices - 1));
+        let binds = numbers
+            .zip(&self.bind)
+            .flat_map(|(device, bind)| bind.0.iter().map(move |one| (device, *one)));
+        for (device, bind @ Scoped { address, zone }) in binds {
             nfsrdma_soft::link_of_scoped(address, zone).map_err(|error| error.to_string())?;
             nfsrdma_rpc::check_soft_address(bind).map_err(|error| error.to_string())?;
             let text = format!("{address}%{zone}");
             if !addresses.contains(&text) {
                 addresses.push(text);
+                devices.push(device);
             }
+        }
+        if self.devices > 1 && !(0..self.devices).all(|device| devices.contains(&device)) {
+            return Err("each of the --devices needs a --bind with an address of its own".into());
         }
         if addresses.len() > MAX_ADDRESSES {
             return Err(format!(
@@ -152,7 +180,7 @@ impl Run {
                 addresses.len()
             ));
         }
-        let mut preload = library()?.into_os_string();
+        let mut preload = library::find()?.into_os_string();
         if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
             // A sanitizer's library has to stay first.
             preload = [others, preload].join(":".as_ref());
@@ -164,7 +192,24 @@ impl Run {
         let pcap = self.pcap.as_ref().map(create).transpose();
         let pcap = pcap.map_err(|error| format!("cannot write the capture file: {error}"))?;
         let text = |value: &dyn ToString| OsString::from(value.to_string());
+        let list = |items: &mut dyn Iterator<Item = String>| {
+            OsString::from(Vec::from_iter(items).join(","))
+        };
+        let start = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+        let mut faults =
+            self.at.iter().map(|(time, fault)| format!("{}:{fault}", (start + *time).as_nanos()));
+        let mut rules_off = self
+            .strict_except
+            .iter()
+            .filter_map(|rule| Some(rule.to_possible_value()?.get_name().into()));
         let settings = [
+            ("DEVICES", Some(list(&mut devices.iter().map(u8::to_string)))),
+            ("AT", Some(list(&mut faults))),
+            (
+                "STRICT",
+                (self.strict || !self.strict_except.is_empty()).then(|| list(&mut rules_off)),
+            ),
+            ("PATIENT", Some(text(&self.patient))),
             ("VERSION", Some(VERSION.into())),
             ("COMMAND", std::env::current_exe().ok().map(PathBuf::into_os_string)),
             ("ADDR", (!addresses.is_empty()).then(|| addresses.join(",").into())),
@@ -177,6 +222,7 @@ impl Run {
             ("PCAP", pcap.map(PathBuf::into_os_string)),
             ("MLX4", Some(text(&(self.profile == Profile::Mlx4)))),
             ("EXPLAIN", Some(text(&self.explain))),
+            ("COUNTERS", Some(text(&self.counters))),
         ];
         let mut program = std::process::Command::new(&self.command[0]);
         for (name, value) in settings {
@@ -186,7 +232,7 @@ impl Run {
             };
         }
         // AddressSanitizer refuses to start after a preloaded library, which might override a
-        // function that it intercepts. Ours overrides none. The user's options follow, so they win.
+        // function that it intercepts. Ours passes each on to it. The user's options follow, so they win.
         let mut sanitizer = OsString::from("verify_asan_link_order=0");
         if let Some(own) = std::env::var_os("ASAN_OPTIONS") {
             sanitizer = [sanitizer, own].join(":".as_ref());
