@@ -8,13 +8,13 @@ CARGO ?= cargo
 absolute = $(if $(word 2,$($1)),$(error $1 cannot have a space),$(abspath $($1)))
 WHERE = $(foreach name,PREFIX LIBDIR UNITDIR SYSCONFDIR DESTDIR,$(name)='$(call absolute,$(name))')
 
-.PHONY: build install install-command uninstall deb test test-long fetch lint api unit-build release-build \
+.PHONY: build install install-command uninstall deb dist test test-long fetch lint api unit-build release-build \
   released-build unit verify c c-core c-host firmware examples released-examples package programs network lab-build lab \
-  lab-all crates install-from-git fresh-root soak fuzz mutants bench endurance
+  lab-build-long lab-all crates install-from-git sideway fresh-root soak fuzz mutants bench endurance
 .NOTPARALLEL:
 
 build:
-	$(CARGO) build --locked --release -p nfsrdma-cli -p nfsrdma-preload
+	$(CARGO) build --locked --release --no-default-features -p nfsrdma-cli -p nfsrdma-preload
 
 # The host library needs libtirpc's headers, pkg-config and binutils.
 install: install-command
@@ -34,6 +34,10 @@ uninstall:
 deb:
 	+packaging/debian/build
 
+# Leaves nfsrdma-ARCHITECTURE.tar.gz in target/dist: the command and its library, to be unpacked anywhere.
+dist: build
+	packaging/dist
+
 # Everything that CI runs. It needs root and Debian 12, and installs what is missing.
 #
 # The quoted groups run at the same time, and each keeps mostly to its own folders in target/, which
@@ -44,7 +48,7 @@ test:
 	  unit c-host examples released-examples package programs network lab
 
 # The checks that are too slow for `test`. They take hours.
-test-long: crates install-from-git lab-all soak fuzz mutants endurance
+test-long: crates install-from-git sideway lab-all soak fuzz mutants endurance
 
 fetch:
 	tests/fetch
@@ -101,6 +105,8 @@ c-host:
 
 firmware:
 	$(MAKE) -C host-bare/firmware test
+	$(MAKE) -C host-bare/lwip test
+	$(MAKE) -C host-bare/unikernel lint
 
 examples:
 	tests/examples
@@ -121,19 +127,26 @@ network: build
 
 # Built together with the command, the interop peer gets the same features and shares its crates.
 lab-build:
-	$(CARGO) build --locked --release -p nfsrdma-cli -p nfsrdma-preload -p nfsrdma-interop
+	$(CARGO) build --locked --release --no-default-features -p nfsrdma-cli -p nfsrdma-preload -p nfsrdma-interop
 	tests/need-packages binutils libtirpc-dev pkgconf
 	$(MAKE) -C host-linux/capi
+	$(MAKE) -C ffi-c
 	$(MAKE) -C host-bare/firmware build
+	$(MAKE) -C host-bare/lwip
 
-# Each scenario on one of its kernels.
-lab: lab-build
+# What only the long scenarios need.
+lab-build-long: lab-build
+	$(CARGO) build --locked -p nfsrdma-async-nfs
+	$(MAKE) -C host-bare/unikernel test
+
+# The scenarios that are not long, or the named ones, each on one of its kernels.
+lab: $(if $(SCENARIOS),lab-build-long,lab-build)
 	tests/lab/run $(SCENARIOS)
 
 # The rest take too long for `test`. `test-long` runs them, except for `fresh-root`, which repeats
 # `test`, and `bench`, which only measures.
 
-lab-all: lab-build
+lab-all: lab-build-long
 	tests/lab/run --all-kernels $(SCENARIOS)
 
 # The packages of the library crates, each built from its own archive.
@@ -143,12 +156,16 @@ crates:
 install-from-git:
 	tests/install-from-git
 
+sideway: build
+	host-linux/preload/tests/sideway
+
 fresh-root:
 	tests/fresh-root
 
 soak:
 	$(CARGO) run --locked --profile checked -p nfsrdma-soak -- --count 1000000
 	NFSRDMA_RELAY_SEEDS=1..201 $(CARGO) test --locked -p nfsrdma-cli --test cli soak
+	NFSRDMA_FILES_SEEDS=10000 $(CARGO) test --locked -p nfsrdma-model-server soak
 
 fuzz:
 	verification/fuzz/run

@@ -1,12 +1,28 @@
-# Reads `rows`, and then figures sorted by name and value. Prints a table of their medians, and
-# draws the rates in the file `chart`. It exits with 1 if a ratio is outside its bound.
+# Reads `rows`, and then the figures in the order in which they were measured. Prints a table, and
+# draws the rates in the file `chart`. It exits with 1 if a ratio is outside its bound. With `some`
+# set, it leaves out the chart and the rows that have no figures.
 
 NR == FNR { if (!/^#/) row[++rows] = $0; next }
-{ value[$1, ++count[$1]] = $2 }
+{ value[$1, ++count[$1]] = $2 + 0 }
 
-function median(name) {
+# The value that has this share of the others below it.
+function quantile(name, share,    sorted, n, at, low) {
   if (!count[name]) { print "bench: no figure for " name >"/dev/stderr"; exit 2 }
-  return (value[name, int((count[name] + 1) / 2)] + value[name, int(count[name] / 2) + 1]) / 2
+  for (n = 1; n <= count[name]; n++) {
+    for (at = n; at > 1 && sorted[at - 1] > value[name, n]; at--) sorted[at] = sorted[at - 1]
+    sorted[at] = value[name, n]
+  }
+  at = 1 + share * (count[name] - 1); low = int(at)
+  return sorted[low] + (at - low) * (sorted[low + 1] - sorted[low])
+}
+
+function median(name) { return quantile(name, 0.5) }
+
+# Divides each of our figures by the reference's from the same round.
+function divide(ours, reference,    n) {
+  if (count[ours] != count[reference]) { print "bench: " ours " and " reference " do not pair up" >"/dev/stderr"; exit 2 }
+  for (n = 1; n <= count[ours]; n++) value["ratio", n] = value[ours, n] / value[reference, n]
+  count["ratio"] = count[ours]
 }
 
 function shown(number, unit) {
@@ -30,13 +46,16 @@ function bar(label, name, colour,    width) {
 }
 
 END {
-  print "| Work | Ours | Reference | Ratio |\n|---|--:|--:|--:|"
+  print "| Work | Ours | Reference | Ratio | Quartiles |\n|---|--:|--:|--:|--:|"
   for (n = 1; n <= rows; n++) {
     split(row[n], field, / *\| */)
-    ours = median(field[2]); reference = median(field[3]); ratio = ours / reference
-    printf "| %s | %s | %s | %.2f |\n", field[1], shown(ours, field[4]), shown(reference, field[4]), ratio
+    if (some && !(count[field[2]] && count[field[3]])) continue
+    divide(field[2], field[3]); ratio = median("ratio")
+    printf "| %s | %s | %s | %.2f | %.2f to %.2f |\n", field[1], shown(median(field[2]), field[4]),
+      shown(median(field[3]), field[4]), ratio, quantile("ratio", 0.25), quantile("ratio", 0.75)
     if (!holds(ratio, field[5])) missed = missed "bench: not " field[5] ": " field[1] "\n"
   }
+  if (some) exit
   print "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 700 250' font-family='sans-serif' font-size='14'>" >chart
   print "<rect width='700' height='250' fill='white'/>" >chart
   print "<text x='240' y='22' font-weight='bold'>Gb/s between two processes on loopback, MTU 4096</text>" >chart
