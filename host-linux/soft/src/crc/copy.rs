@@ -21,12 +21,17 @@ const fn power(n: usize) -> i64 {
     (value as i64) << 1
 }
 
+/// What the earlier and the later half of a lane are multiplied by, to move it on by `bits`.
+pub(super) const fn factors(bits: usize) -> (i64, i64) {
+    (power(bits + 32), power(bits - 32))
+}
+
 /// Multiplies each lane by x^`BITS` modulo the polynomial, and adds `onto`, the data that lies
 /// `BITS` further on. The CRC of the result is that of both together.
 #[inline]
 #[target_feature(enable = "avx2,vpclmulqdq")]
-fn fold<const BITS: usize>(lanes: __m256i, onto: __m256i) -> __m256i {
-    let (early, late) = const { (power(BITS + 32), power(BITS - 32)) };
+pub(super) fn fold<const BITS: usize>(lanes: __m256i, onto: __m256i) -> __m256i {
+    let (early, late) = const { factors(BITS) };
     let factors = _mm256_set_epi64x(late, early, late, early);
     let early = _mm256_clmulepi64_epi128::<0x00>(lanes, factors);
     let late = _mm256_clmulepi64_epi128::<0x11>(lanes, factors);
@@ -36,7 +41,7 @@ fn fold<const BITS: usize>(lanes: __m256i, onto: __m256i) -> __m256i {
 /// The CRC register after 32 bytes, from zero (Gopal and others, Intel, 2009).
 #[inline]
 #[target_feature(enable = "avx2,vpclmulqdq")]
-fn reduce(lanes: __m256i) -> u32 {
+pub(super) fn reduce(lanes: __m256i) -> u32 {
     /// The polynomial, and x^64 divided by it.
     const DIVISOR: i64 = 0x1_DB71_0641;
     const RECIPROCAL: i64 = 0x1_F701_1641;

@@ -2,6 +2,8 @@
 
 #[cfg(target_arch = "x86_64")]
 mod copy;
+#[cfg(target_arch = "x86_64")]
+mod copy512;
 
 use nfsrdma_core::MemoryFault;
 
@@ -28,6 +30,13 @@ pub fn copy_summing(crc: u32, from: &[u8], out: &mut [u8]) -> Result<Option<u32>
 /// `from` must be readable for `out.len()` bytes, which must not overlap `out`.
 #[inline]
 pub unsafe fn copy_summing_raw(crc: u32, from: *const u8, out: &mut [u8]) -> Option<u32> {
+    #[cfg(target_arch = "x86_64")]
+    if let ([first, rest @ ..], []) = out.as_chunks_mut()
+        && copy512::is_supported()
+    {
+        // SAFETY: as below, and `is_supported` found AVX-512 too.
+        return Some(unsafe { copy512::with_crc(crc, from, first, rest) });
+    }
     #[cfg(target_arch = "x86_64")]
     if let ([first, rest @ ..], []) = out.as_chunks_mut()
         && copy::is_supported()
@@ -62,7 +71,8 @@ mod tests {
     fn a_copy_is_exact_and_a_crc_that_comes_with_it_is_right() {
         let mut random = fastrand::Rng::with_seed(2);
         let bytes: Vec<_> = (0..4200).map(|_| random.u8(..)).collect();
-        for len in (0..300).chain([512, 1024, 2048, 4096]) {
+        // Where there is AVX-512, the odd multiples of 128 still test the code for AVX2.
+        for len in (0..300).chain((384..=4096).step_by(128)) {
             let from = &bytes[random.usize(..64)..][..len];
             let mut out = vec![0xAA; len + 2];
             assert_eq!(copy_summing(0, from, &mut out[1..]), Err(MemoryFault));
