@@ -1,8 +1,10 @@
 //! The clock and the descriptors that the threads wait on.
 
 use crate::DescriptorSet;
+use crate::alarm::Alarm;
+use crate::sys::{checked, new_timer, owned, set_timer, timespec};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -42,10 +44,16 @@ pub trait Kernel: Send + Sync + 'static {
 pub struct Descriptors {
     /// The device's own. The thread ends before the device is dropped, so it stays open.
     socket: RawFd,
-    /// An eventfd.
-    wakeup: Option<OwnedFd>,
+    thread: Option<ThreadFds>,
     ready: Option<ReadyFd>,
     guard: Option<Arc<DescriptorSet>>,
+}
+
+/// What the thread sleeps on, besides the socket.
+struct ThreadFds {
+    /// An eventfd.
+    wakeup: OwnedFd,
+    alarm: Alarm,
 }
 
 /// An epoll descriptor over the socket and a timerfd.
@@ -54,43 +62,26 @@ struct ReadyFd {
     timer: OwnedFd,
 }
 
-fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
-
-/// # Safety
-///
-/// `result` is what a system call that creates a descriptor has just returned.
-unsafe fn owned(result: libc::c_int) -> io::Result<OwnedFd> {
-    // SAFETY: the call succeeded, so the descriptor is open, and it is too new to have another owner.
-    checked(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
-}
-
-fn timespec(duration: Duration) -> libc::timespec {
-    libc::timespec {
-        tv_sec: duration.as_secs().min(i32::MAX as u64) as _,
-        tv_nsec: duration.subsec_nanos() as _,
-    }
-}
-
 impl Descriptors {
     /// For a device that is readable through `socket`, with no thread and no ready descriptor yet.
     pub fn new(socket: BorrowedFd<'_>) -> Self {
-        Self { socket: socket.as_raw_fd(), wakeup: None, ready: None, guard: None }
+        Self { socket: socket.as_raw_fd(), thread: None, ready: None, guard: None }
     }
 
     /// Asks for the thread.
     pub fn with_thread(mut self) -> io::Result<Self> {
         // SAFETY: eventfd takes no pointer, and returns a new descriptor.
         let wakeup = unsafe { owned(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))? };
-        self.wakeup = Some(wakeup);
+        self.thread = Some(ThreadFds { wakeup, alarm: Alarm::new()? });
         Ok(self)
     }
 
     /// The numbers of those that it has made.
     pub fn numbers(&self) -> impl Iterator<Item = RawFd> {
         let ready = self.ready.iter().flat_map(|ready| [&ready.epoll, &ready.timer]);
-        self.wakeup.iter().chain(ready).map(AsRawFd::as_raw_fd)
+        let thread = self.thread.iter();
+        let thread = thread.flat_map(|fds| [fds.wakeup.as_raw_fd(), fds.alarm.as_raw_fd()]);
+        thread.chain(ready.map(AsRawFd::as_raw_fd))
     }
 
     /// Has `all` checked before each use of the device. Once they are lost, neither this nor the device
@@ -104,9 +95,7 @@ impl Descriptors {
     pub fn add_ready_fd(&mut self) -> io::Result<RawFd> {
         // SAFETY: epoll_create1 takes no pointer, and returns a new descriptor.
         let epoll = unsafe { owned(libc::epoll_create1(libc::EPOLL_CLOEXEC))? };
-        // SAFETY: timerfd_create takes no pointer, and returns a new descriptor.
-        let timer =
-            unsafe { owned(libc::timerfd_create(libc::CLOCK_MONOTONIC, libc::TFD_CLOEXEC))? };
+        let timer = new_timer()?;
         for fd in [self.socket, timer.as_raw_fd()] {
             let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: 0 };
             // SAFETY: the only pointer is to `event`, which outlives the call.
@@ -125,11 +114,11 @@ impl Kernel for Descriptors {
     }
 
     fn has_thread(&self) -> bool {
-        self.wakeup.is_some()
+        self.thread.is_some()
     }
 
     fn set_wakeup(&self, set: bool) {
-        let Some(wakeup) = &self.wakeup else { return };
+        let Some(ThreadFds { wakeup, .. }) = &self.thread else { return };
         if set {
             // SAFETY: it takes no pointer. The counter is cleared in each turn, so it cannot fill.
             unsafe { libc::eventfd_write(wakeup.as_raw_fd(), 1) };
@@ -140,16 +129,37 @@ impl Kernel for Descriptors {
     }
 
     fn wait(&self, for_packets: bool, timeout: Option<Duration>) -> bool {
+        let Some(ThreadFds { wakeup, alarm }) = &self.thread else { return false };
         // ppoll skips an entry whose descriptor is negative.
-        let wakeup = self.wakeup.as_ref().map_or(-1, AsRawFd::as_raw_fd);
         let socket = if for_packets { self.socket } else { -1 };
-        let mut entries =
-            [wakeup, socket].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-        let longest = self.guard.as_ref().map(|_| MAX_GUARDED_SLEEP);
-        let limit = timeout.into_iter().chain(longest).min().map(timespec);
+        let mut entries = [wakeup.as_raw_fd(), socket, alarm.as_raw_fd()].map(|fd| libc::pollfd {
+            fd,
+            events: libc::POLLIN,
+            revents: 0,
+        });
+        let limit = self.guard.as_ref().map(|_| timespec(MAX_GUARDED_SLEEP));
         let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
-        // SAFETY: `entries` has two entries, and `limit` is null or points to a local.
-        unsafe { libc::ppoll(entries.as_mut_ptr(), 2, limit, std::ptr::null()) > 0 }
+        let mut now = Instant::now();
+        let deadline = timeout.and_then(|timeout| now.checked_add(timeout));
+        // The alarm may expire early, for an earlier sleep, but only once.
+        for _ in 0..2 {
+            if self.is_lost() {
+                break;
+            }
+            alarm.expire_by(now, deadline);
+            // SAFETY: `entries` has three entries, and `limit` is null or points to a local.
+            if unsafe { libc::ppoll(entries.as_mut_ptr(), 3, limit, std::ptr::null()) } <= 0 {
+                break;
+            }
+            if entries[..2].iter().any(|entry| entry.revents != 0) {
+                return true;
+            }
+            now = Instant::now();
+            if deadline.is_some_and(|deadline| deadline <= now) {
+                break;
+            }
+        }
+        false
     }
 
     #[inline]
@@ -163,12 +173,8 @@ impl Kernel for Descriptors {
     }
 
     fn set_ready_after(&self, after: Option<Duration>) {
-        let Some(ReadyFd { timer, .. }) = &self.ready else { return };
-        // Zero disarms a timerfd, so "at once" is one nanosecond.
-        let after = after.map_or(Duration::ZERO, |after| after.max(Duration::from_nanos(1)));
-        let time =
-            libc::itimerspec { it_interval: timespec(Duration::ZERO), it_value: timespec(after) };
-        // SAFETY: `time` outlives the call, and the pointer for the old setting may be null.
-        unsafe { libc::timerfd_settime(timer.as_raw_fd(), 0, &time, std::ptr::null_mut()) };
+        if let Some(ReadyFd { timer, .. }) = &self.ready {
+            set_timer(timer, after);
+        }
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! All the state that their threads share is in this crate, so that loom can check it.
 
+mod alarm;
 mod descriptor_set;
 mod device;
 mod kernel;
@@ -13,6 +14,7 @@ mod registry;
 mod schedule;
 mod signals;
 mod sync;
+mod sys;
 #[cfg(test)]
 mod tests;
 mod thread;

@@ -1,13 +1,13 @@
-//! The thread's signal mask and its handling of panics, with real threads and descriptors.
+//! The thread's signal mask, its sleep and its handling of panics, with real threads and descriptors.
 
 use crate::signals::SYNCHRONOUS;
-use crate::{Descriptors, Device, DeviceFailed, Gone, OnPanic, ProgressThread};
+use crate::{Descriptors, Device, DeviceFailed, Gone, Kernel, OnPanic, ProgressThread};
 use std::os::fd::{AsFd, RawFd};
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const LIMIT: Duration = Duration::from_secs(20);
 
@@ -116,4 +116,29 @@ fn a_panic_in_the_thread_can_abort_the_process_with_a_message() {
     let log = String::from_utf8_lossy(&child.stderr);
     assert_eq!(child.status.signal(), Some(libc::SIGABRT), "{log}");
     assert!(log.contains("a planted bug") && log.contains("the process is aborted"), "{log}");
+}
+
+#[test]
+fn each_sleep_lasts_its_own_time_whatever_the_one_before_has_left_running() {
+    let (socket, _peer) = UnixDatagram::pair().unwrap();
+    let descriptors = Descriptors::new(socket.as_fd()).with_thread().unwrap();
+    let millis = Duration::from_millis;
+    for (before, own) in
+        [(millis(10), millis(60)), (LIMIT * 2, millis(10)), (millis(0), millis(10))]
+    {
+        descriptors.set_wakeup(true);
+        assert!(descriptors.wait(true, Some(before)));
+        descriptors.set_wakeup(false);
+        let start = Instant::now();
+        assert!(!descriptors.wait(true, Some(own)));
+        assert!((own..LIMIT).contains(&start.elapsed()), "{own:?} after {before:?}");
+    }
+    // The last one's timer has expired, and must not end a sleep that has no limit.
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::thread::sleep(millis(30));
+            descriptors.set_wakeup(true);
+        });
+        assert!(descriptors.wait(true, None));
+    });
 }
