@@ -21,13 +21,21 @@ impl Chain {
     }
 
     pub fn with_each(upstream: SocketAddr, gateway: &str, proxy: &str) -> Self {
+        Self::in_environment(upstream, gateway, proxy, &[])
+    }
+
+    pub fn in_environment(
+        upstream: SocketAddr,
+        gateway: &str,
+        proxy: &str,
+        variables: &[(&str, &str)],
+    ) -> Self {
+        let start = |arguments: String| Daemon::start_with(&arguments, variables);
         let middle = address();
         let front = format!("{}:12049", address());
         Self {
-            gateway: Daemon::start(&format!(
-                "gateway --listen {middle} --upstream {upstream}{gateway}"
-            )),
-            proxy: Daemon::start(&format!("proxy --listen {front} --upstream {middle}{proxy}")),
+            gateway: start(format!("gateway --listen {middle} --upstream {upstream}{gateway}")),
+            proxy: start(format!("proxy --listen {front} --upstream {middle}{proxy}")),
             front,
         }
     }

@@ -52,11 +52,7 @@ fn a_burst_of_256_clients_all_get_in_and_one_more_is_refused() {
 #[test]
 fn a_memory_cap_makes_new_clients_wait_and_never_fails_those_that_got_in() {
     // Otherwise glibc reserves 64 MiB as each thread starts, which may be while the cap is worked out.
-    let start = |arguments: String| Daemon::start_with(&arguments, &[("MALLOC_ARENA_MAX", "1")]);
-    let (middle, front) = (address(), format!("{}:12049", address()));
-    let gateway = start(format!("gateway --listen {middle} --upstream {}", upstream()));
-    let proxy = start(format!("proxy --listen {front} --upstream {middle}"));
-    let mut chain = Chain { gateway, proxy, front };
+    let mut chain = Chain::in_environment(upstream(), "", "", &[("MALLOC_ARENA_MAX", "1")]);
     for relay in [&chain.gateway, &chain.proxy] {
         relay.limit_memory(60 << 20);
     }
