@@ -33,7 +33,8 @@ fn open() -> Result<&'static ProgressThread<Host>> {
     let _opening = OPENING.lock().unwrap_or_else(PoisonError::into_inner);
     device().or_else(|_| {
         let host = Host::open()?;
-        let descriptors = Descriptors::new(host.device.as_fd()).with_thread();
+        let descriptors =
+            Descriptors::new(host.device.as_fd()).with_thread().and_then(Descriptors::with_muting);
         let started = descriptors.and_then(|descriptors| ProgressThread::start(host, descriptors));
         let started =
             started.map_err(|error| Refusal::system(&error, "no thread can be started"))?;

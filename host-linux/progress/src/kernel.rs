@@ -2,7 +2,7 @@
 
 use crate::DescriptorSet;
 use crate::alarm::Alarm;
-use crate::sys::{checked, new_timer, owned, set_timer, timespec};
+use crate::sys::{control_epoll, new_epoll, new_timer, owned, set_timer, timespec};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
@@ -27,6 +27,9 @@ pub trait Kernel: Send + Sync + 'static {
     /// the socket. Returns false if the timeout passed or a signal interrupted it.
     fn wait(&self, for_packets: bool, timeout: Option<Duration>) -> bool;
 
+    /// While this is set, packets need not end a [`Self::wait`], even one that has begun.
+    fn set_muted(&self, muted: bool);
+
     /// Whether the application has a ready descriptor, which tells its event loop when to call.
     fn has_ready_fd(&self) -> bool;
 
@@ -45,6 +48,8 @@ pub struct Descriptors {
     /// The device's own. The thread ends before the device is dropped, so it stays open.
     socket: RawFd,
     thread: Option<ThreadFds>,
+    /// An epoll descriptor over the socket. The thread sleeps on it in the socket's place.
+    socket_watch: Option<OwnedFd>,
     ready: Option<ReadyFd>,
     guard: Option<Arc<DescriptorSet>>,
 }
@@ -65,7 +70,13 @@ struct ReadyFd {
 impl Descriptors {
     /// For a device that is readable through `socket`, with no thread and no ready descriptor yet.
     pub fn new(socket: BorrowedFd<'_>) -> Self {
-        Self { socket: socket.as_raw_fd(), thread: None, ready: None, guard: None }
+        Self {
+            socket: socket.as_raw_fd(),
+            thread: None,
+            socket_watch: None,
+            ready: None,
+            guard: None,
+        }
     }
 
     /// Asks for the thread.
@@ -76,12 +87,18 @@ impl Descriptors {
         Ok(self)
     }
 
+    /// Lets the socket be muted, which only matters with [`crate::ProgressThread::poll`].
+    pub fn with_muting(mut self) -> io::Result<Self> {
+        self.socket_watch = Some(new_epoll([self.socket])?);
+        Ok(self)
+    }
+
     /// The numbers of those that it has made.
     pub fn numbers(&self) -> impl Iterator<Item = RawFd> {
         let ready = self.ready.iter().flat_map(|ready| [&ready.epoll, &ready.timer]);
         let thread = self.thread.iter();
         let thread = thread.flat_map(|fds| [fds.wakeup.as_raw_fd(), fds.alarm.as_raw_fd()]);
-        thread.chain(ready.map(AsRawFd::as_raw_fd))
+        thread.chain(self.socket_watch.iter().chain(ready).map(AsRawFd::as_raw_fd))
     }
 
     /// Has `all` checked before each use of the device. Once they are lost, neither this nor the device
@@ -93,16 +110,8 @@ impl Descriptors {
     /// Creates the ready descriptor, and returns its number. It is readable while the device has an
     /// event or needs driving.
     pub fn add_ready_fd(&mut self) -> io::Result<RawFd> {
-        // SAFETY: epoll_create1 takes no pointer, and returns a new descriptor.
-        let epoll = unsafe { owned(libc::epoll_create1(libc::EPOLL_CLOEXEC))? };
         let timer = new_timer()?;
-        for fd in [self.socket, timer.as_raw_fd()] {
-            let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: 0 };
-            // SAFETY: the only pointer is to `event`, which outlives the call.
-            checked(unsafe {
-                libc::epoll_ctl(epoll.as_raw_fd(), libc::EPOLL_CTL_ADD, fd, &mut event)
-            })?;
-        }
+        let epoll = new_epoll([self.socket, timer.as_raw_fd()])?;
         Ok(self.ready.insert(ReadyFd { epoll, timer }).epoll.as_raw_fd())
     }
 }
@@ -131,7 +140,8 @@ impl Kernel for Descriptors {
     fn wait(&self, for_packets: bool, timeout: Option<Duration>) -> bool {
         let Some(ThreadFds { wakeup, alarm }) = &self.thread else { return false };
         // ppoll skips an entry whose descriptor is negative.
-        let socket = if for_packets { self.socket } else { -1 };
+        let socket = self.socket_watch.as_ref().map_or(self.socket, AsRawFd::as_raw_fd);
+        let socket = if for_packets { socket } else { -1 };
         let mut entries = [wakeup.as_raw_fd(), socket, alarm.as_raw_fd()].map(|fd| libc::pollfd {
             fd,
             events: libc::POLLIN,
@@ -160,6 +170,13 @@ impl Kernel for Descriptors {
             }
         }
         false
+    }
+
+    fn set_muted(&self, muted: bool) {
+        if let Some(epoll) = &self.socket_watch {
+            // It allocates nothing, and so fails only for closed descriptors, which end any wait.
+            _ = control_epoll(epoll, libc::EPOLL_CTL_MOD, self.socket, !muted);
+        }
     }
 
     #[inline]

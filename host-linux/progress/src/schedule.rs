@@ -6,6 +6,10 @@
 //!
 //! Only on standby may a call defer its flush, so that sends and ACKs go out in one batch. The
 //! thread does that flush if no later call does.
+//!
+//! An application that polls for a completion and then spins on its memory needs the thread to watch.
+//! The socket is then *muted* from its post until that completion. Otherwise the ACK would wake the
+//! thread, which would preempt the very call that is about to take it, and wait for that call's lock.
 
 use crate::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::{Device, DeviceFailed, Kernel};
@@ -30,7 +34,7 @@ const IDLE_POLLS_BEFORE_YIELD: u32 = 256;
 const IDLE_POLLS_PER_FLUSH: u32 = 8;
 
 /// If the application stops polling without saying so, as one that spins on its memory does, its
-/// packets wait for the next standby check. The thread then keeps watching the socket for a backoff
+/// packets wait for the end of a standby or of a muted sleep. There is then no other for a backoff
 /// time. That doubles if it happens again within `BACKOFF_RESET` of the last backoff's end.
 const MIN_BACKOFF: Duration = Duration::from_millis(4);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
@@ -55,6 +59,23 @@ enum Mode {
     Standby,
     /// The thread is about to take a turn, or there is none. Either way it needs no wake-up.
     Running,
+}
+
+struct Backoff {
+    time: Duration,
+    end: Instant,
+}
+
+impl Backoff {
+    fn new(now: Instant) -> Self {
+        Self { time: MIN_BACKOFF, end: now }
+    }
+
+    fn start(&mut self, now: Instant) {
+        let again = now < self.end + BACKOFF_RESET;
+        self.time = if again { (self.time * 2).min(MAX_BACKOFF) } else { MIN_BACKOFF };
+        self.end = now + self.time;
+    }
 }
 
 /// What the schedule uses that is outside the lock.
@@ -91,8 +112,10 @@ pub(crate) struct Schedule<T> {
     empty_polls: u32,
     /// Polls in a row that had nothing at all to do. It wraps.
     idle_polls: u32,
-    backoff: Duration,
-    standby_allowed_from: Instant,
+    standby_backoff: Backoff,
+    /// Packets do not wake the thread, which sleeps for [`MAX_SLEEP_WITH_TRAFFIC`] at most.
+    muted: bool,
+    mute_backoff: Backoff,
 }
 
 /// Whether `timeout` from `now` ends before `deadline`, by more than the slack.
@@ -113,8 +136,9 @@ impl<T: Device> Schedule<T> {
             busy_poll_until: now,
             empty_polls: 0,
             idle_polls: 0,
-            backoff: MIN_BACKOFF,
-            standby_allowed_from: now,
+            standby_backoff: Backoff::new(now),
+            muted: false,
+            mute_backoff: Backoff::new(now),
         }
     }
 
@@ -155,8 +179,27 @@ impl<T: Device> Schedule<T> {
         }
     }
 
+    /// Does nothing unless the thread will soon wake by itself.
+    fn mute(&mut self, kernel: &impl Kernel) {
+        let Mode::Watching(Some(deadline)) = self.mode else { return };
+        let now = kernel.now();
+        if !self.muted && deadline <= now + MAX_SLEEP_WITH_TRAFFIC && now >= self.mute_backoff.end {
+            self.muted = true;
+            kernel.set_muted(true);
+        }
+    }
+
+    /// Returns whether the socket was muted.
+    fn unmute(&mut self, kernel: &impl Kernel) -> bool {
+        if self.muted {
+            kernel.set_muted(false);
+        }
+        take(&mut self.muted)
+    }
+
     /// The application may now sleep, so the thread must watch the socket.
     pub fn leave_standby(&mut self, unlocked: &Unlocked<impl Kernel>) {
+        self.unmute(&unlocked.kernel);
         self.empty_polls = 0;
         unlocked.polled.store(false, Relaxed);
         if self.mode == Mode::Standby {
@@ -181,9 +224,10 @@ impl<T: Device> Schedule<T> {
     ) -> bool {
         let kernel = &unlocked.kernel;
         if take_completions(&mut self.device) {
+            self.unmute(kernel);
             return false;
         }
-        self.posted_since_poll = false;
+        let follows_post = take(&mut self.posted_since_poll);
         self.active = true;
         if !may_sleep {
             self.empty_polls = self.empty_polls.saturating_add(1);
@@ -192,9 +236,11 @@ impl<T: Device> Schedule<T> {
         // Wake the thread so that it goes on standby, and no longer wakes for each packet.
         if is_polling
             && matches!(self.mode, Mode::Watching(_))
-            && kernel.now() >= self.standby_allowed_from
+            && kernel.now() >= self.standby_backoff.end
         {
             self.wake_thread(kernel);
+        } else if is_polling && follows_post {
+            self.mute(kernel);
         }
         let flushed = self.flush_if_deferred(kernel);
         // A failed device reports its error through `take_completions`.
@@ -206,6 +252,9 @@ impl<T: Device> Schedule<T> {
             let found = take_completions(&mut self.device);
             self.flush_or_defer(kernel, found);
             let found = found || take_completions(&mut self.device);
+            if found {
+                self.unmute(kernel);
+            }
             idle &= !found;
         }
         self.idle_polls = if idle { self.idle_polls.wrapping_add(1) } else { 0 };
@@ -224,6 +273,7 @@ impl<T: Device> Schedule<T> {
         if take(&mut self.wakeup_set) {
             unlocked.kernel.set_wakeup(false);
         }
+        let was_muted = self.unmute(&unlocked.kernel);
         let received = self.device.receive();
         let was_deferred = take(&mut self.flush_deferred);
         self.device.flush();
@@ -231,9 +281,12 @@ impl<T: Device> Schedule<T> {
         let arrived = received?;
         let now = unlocked.kernel.now();
         if was_on_standby && (arrived || was_deferred) {
-            self.back_off(now);
+            self.standby_backoff.start(now);
         }
-        if unlocked.take_polled() && now >= self.standby_allowed_from {
+        if was_muted && arrived {
+            self.mute_backoff.start(now);
+        }
+        if unlocked.take_polled() && now >= self.standby_backoff.end {
             self.mode = Mode::Standby;
             return Ok(Wait::Standby);
         }
@@ -249,11 +302,5 @@ impl<T: Device> Schedule<T> {
         let timeout = self.device.timeout().into_iter().chain(limit).min();
         self.mode = Mode::Watching(timeout.and_then(|timeout| now.checked_add(timeout)));
         Ok(Wait::Watch(timeout))
-    }
-
-    fn back_off(&mut self, now: Instant) {
-        let again = now < self.standby_allowed_from + BACKOFF_RESET;
-        self.backoff = if again { (self.backoff * 2).min(MAX_BACKOFF) } else { MIN_BACKOFF };
-        self.standby_allowed_from = now + self.backoff;
     }
 }

@@ -1,10 +1,10 @@
 //! Wrappers of the system calls that more than one module makes.
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
-pub fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
+fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
@@ -36,4 +36,26 @@ pub fn set_timer(timer: &OwnedFd, after: Option<Duration>) {
         libc::itimerspec { it_interval: timespec(Duration::ZERO), it_value: timespec(after) };
     // SAFETY: `time` outlives the call, and the pointer for the old setting may be null.
     unsafe { libc::timerfd_settime(timer.as_raw_fd(), 0, &time, std::ptr::null_mut()) };
+}
+
+/// An epoll descriptor that is readable while one of `watched` is.
+pub fn new_epoll<const N: usize>(watched: [RawFd; N]) -> io::Result<OwnedFd> {
+    // SAFETY: epoll_create1 takes no pointer, and returns a new descriptor.
+    let epoll = unsafe { owned(libc::epoll_create1(libc::EPOLL_CLOEXEC))? };
+    for fd in watched {
+        control_epoll(&epoll, libc::EPOLL_CTL_ADD, fd, true)?;
+    }
+    Ok(epoll)
+}
+
+pub fn control_epoll(
+    epoll: &OwnedFd,
+    action: libc::c_int,
+    fd: RawFd,
+    for_input: bool,
+) -> io::Result<()> {
+    let events = if for_input { libc::EPOLLIN as u32 } else { 0 };
+    let mut event = libc::epoll_event { events, u64: 0 };
+    // SAFETY: the only pointer is to `event`, which outlives the call.
+    checked(unsafe { libc::epoll_ctl(epoll.as_raw_fd(), action, fd, &mut event) }).map(drop)
 }

@@ -142,3 +142,19 @@ fn each_sleep_lasts_its_own_time_whatever_the_one_before_has_left_running() {
         assert!(descriptors.wait(true, None));
     });
 }
+
+#[test]
+fn a_packet_ends_a_sleep_only_once_the_socket_is_no_longer_muted() {
+    let (socket, peer) = UnixDatagram::pair().unwrap();
+    let descriptors = Descriptors::new(socket.as_fd()).with_thread().unwrap();
+    let descriptors = descriptors.with_muting().unwrap();
+    descriptors.set_muted(true);
+    peer.send(&[0]).unwrap();
+    assert!(!descriptors.wait(true, Some(Duration::from_millis(10))));
+    std::thread::scope(|scope| {
+        let sleeper = scope.spawn(|| descriptors.wait(true, Some(LIMIT)));
+        std::thread::sleep(Duration::from_millis(10));
+        descriptors.set_muted(false);
+        assert!(sleeper.join().unwrap());
+    });
+}

@@ -5,7 +5,7 @@ use super::mock::{MockDevice, MockKernel, Progress};
 use crate::{Device, Gone, Registry};
 use loom::thread;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 /// Runs `test` in every order that has at most `preemptions`, and prints the report's line for it.
 /// `property` says what it shows, with its bounds in brackets.
@@ -65,6 +65,25 @@ fn the_thread_receives_a_packet_that_arrives_after_the_last_call() {
             kernel.sleep_until(|outside| outside.received == 1);
         },
     );
+}
+
+#[test]
+fn a_muted_socket_is_watched_again_though_the_application_stops_polling() {
+    static MUTED: AtomicBool = AtomicBool::new(false);
+    explore(3, "a muted socket is watched again [2 polls, 1 post, 2 packets]", || {
+        let kernel = MockKernel::new();
+        let progress = kernel.start();
+        // A packet that the thread finds on standby starts the backoff.
+        progress.poll(false, |_| false).unwrap();
+        kernel.change(|outside| outside.packets += 1);
+        kernel.sleep_until(|outside| outside.received == 1);
+        progress.post(|device| device.unsent += 1).unwrap();
+        progress.poll(false, |_| false).unwrap();
+        kernel.change(|outside| outside.packets += 1);
+        kernel.sleep_until(|outside| outside.received == 2);
+        MUTED.fetch_or(kernel.change(|outside| outside.was_ever_muted), Relaxed);
+    });
+    assert!(MUTED.load(Relaxed), "no execution muted the socket");
 }
 
 #[test]

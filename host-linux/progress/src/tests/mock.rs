@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 #[derive(Default)]
 pub struct Outside {
     pub wakeup: bool,
+    pub muted: bool,
+    pub was_ever_muted: bool,
     /// The ready descriptor's timer is set. It then counts as expired, which loses no schedule,
     /// because loom may run its sleeper at any later moment.
     pub ready_timer: bool,
@@ -95,9 +97,15 @@ impl Kernel for MockKernel {
     /// A timeout passes at once, so only a wait without one can lose a wake-up.
     fn wait(&self, for_packets: bool, timeout: Option<Duration>) -> bool {
         if timeout.is_none() {
-            self.sleep_until(|outside| outside.wakeup || for_packets && outside.packets > 0);
+            self.sleep_until(|outside| {
+                outside.wakeup || for_packets && !outside.muted && outside.packets > 0
+            });
         }
         timeout.is_none()
+    }
+
+    fn set_muted(&self, muted: bool) {
+        self.change(|outside| (outside.muted, outside.was_ever_muted) = (muted, true));
     }
 
     fn has_ready_fd(&self) -> bool {
