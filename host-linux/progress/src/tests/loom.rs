@@ -79,6 +79,7 @@ fn a_muted_socket_is_watched_again_though_the_application_stops_polling() {
         kernel.sleep_until(|outside| outside.received == 1);
         progress.post(|device| device.unsent += 1).unwrap();
         progress.poll(false, |_| false).unwrap();
+        kernel.sleep_until(|outside| !outside.muted);
         kernel.change(|outside| outside.packets += 1);
         kernel.sleep_until(|outside| outside.received == 2);
         MUTED.fetch_or(kernel.change(|outside| outside.was_ever_muted), Relaxed);
