@@ -8,8 +8,8 @@ use nfsrdma_core::wire::{MAX_PACKET, Route, icrc};
 use std::io;
 use std::time::{Duration, Instant};
 
-/// No batch starts beyond this offset, so the packets are still in the cache when the kernel copies
-/// them. A batch that starts before it may grow to its full size.
+/// The queue is flushed from this offset on, so the packets are still in the cache when the kernel
+/// copies them. A batch that starts before it may grow to its full size.
 const FLUSH_BYTES: usize = 60 * 1024;
 /// The queue also counts as full with this many batches.
 const FLUSH_BATCHES: usize = 16;
@@ -51,13 +51,19 @@ impl SendQueue {
     pub fn reserve(&mut self, gso: bool) -> Option<(&mut [u8], impl FnMut(&Route, usize) -> u16)> {
         let last_start = self.batches.last().map_or(0, |last| last.start);
         let used = self.end();
-        let may_continue = last_start < FLUSH_BYTES && gso && self.last_batch_can_grow();
+        // The long packets at the ends of two messages make a batch that the next packet ends. Near
+        // the limit they are taken one at a time, so that the batch after them need not be moved.
+        let may_end_soon = (FLUSH_BYTES - MAX_PACKET..BUFFER_SIZE - MAX_PACKET).contains(&used)
+            && self.batches.last().is_some_and(|last| last.len <= 2 * last.segment_size);
+        let may_continue =
+            (last_start < FLUSH_BYTES || may_end_soon) && gso && self.last_batch_can_grow();
         if self.batches.len() >= FLUSH_BATCHES || used >= FLUSH_BYTES && !may_continue {
             return None;
         }
         // The space ends where the last batch must, so that few packets spill into a new batch,
         // which the flush would have to move to the front of the buffer.
-        let end = (last_start + MAX_GSO_BYTES).max(used + MAX_PACKET);
+        let batch_end = if may_end_soon { used } else { last_start + MAX_GSO_BYTES };
+        let end = batch_end.max(used + MAX_PACKET);
         let batches = &mut self.batches;
         let commit = move |route: &Route, len: usize| match batches.last_mut() {
             Some(last) if gso && last.can_take(route, len) => {

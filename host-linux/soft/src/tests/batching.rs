@@ -10,9 +10,15 @@ fn route_to(last_byte: u8) -> Route {
     Route::new(Ipv4Addr::LOCALHOST.into(), Ipv4Addr::new(127, 0, 0, last_byte).into())
 }
 
-/// Queues packets as the core does: in each call, as many of one length as fit. Gives the packets
-/// in each batch of each system call.
+/// The packets in each batch of each system call.
 fn sends_for(lengths: &[usize]) -> Vec<Vec<usize>> {
+    send_all(lengths).0
+}
+
+/// Queues packets as the core does: in each call, as many of one length as fit. Gives the system
+/// calls, and the bytes that flushes have kept and so moved.
+fn send_all(lengths: &[usize]) -> (Vec<Vec<usize>>, usize) {
+    let mut moved = 0;
     let [mut io, _] = MemoryIo::pair();
     let mut queue = SendQueue::new();
     let mut rest = lengths;
@@ -27,8 +33,9 @@ fn sends_for(lengths: &[usize]) -> Vec<Vec<usize>> {
             rest = &rest[count..];
         }
         queue.flush(&mut io, &mut SendStats::default(), !rest.is_empty());
+        moved += queue.end();
     }
-    std::mem::take(&mut io.outgoing.lock().unwrap().sends)
+    (std::mem::take(&mut io.outgoing.lock().unwrap().sends), moved)
 }
 
 /// The packet lengths of a message whose first and last packets have these extension headers.
@@ -56,7 +63,8 @@ fn a_longer_packet_a_short_one_or_another_peer_ends_a_batch() {
 fn a_64_kib_write_or_read_response_takes_two_batches_and_one_system_call() {
     for mtu in [1024, 2048, 4096] {
         let writes = sends_for(&message(64 << 10, mtu, RETH, 0).repeat(50));
-        assert_eq!(writes, vec![[2, (64 << 10) / mtu - 2]; 50], "MTU {mtu}");
+        assert_eq!(writes.concat(), [2, (64 << 10) / mtu - 2].repeat(50), "MTU {mtu}");
+        assert_eq!(writes.len(), 50, "MTU {mtu}: {writes:?}");
         // The last packet of each response starts the next one's first batch.
         let reads = sends_for(&message(64 << 10, mtu, AETH, AETH).repeat(50));
         assert_eq!(reads.concat().len(), 101, "MTU {mtu}: {reads:?}");
@@ -70,5 +78,19 @@ fn the_middle_of_a_long_message_goes_in_full_batches() {
         let batches = sends_for(&message(1 << 20, mtu, RETH, 0)).concat();
         let [2, middle @ .., _] = &batches[..] else { panic!("MTU {mtu}: {batches:?}") };
         assert!(middle.iter().all(|packets| *packets == full), "MTU {mtu}: {batches:?}");
+    }
+}
+
+/// At a smaller MTU, the space for the largest packet takes several, and the later ones are moved.
+#[test]
+fn messages_of_any_length_are_not_moved_within_the_queue() {
+    for (mtu, most_percent) in [(1024, 10), (4096, 0)] {
+        for (first_header, last_header) in [(RETH, 0), (AETH, AETH)] {
+            for packets in 2..=80 {
+                let lengths = message(packets * mtu, mtu, first_header, last_header).repeat(20);
+                let percent = send_all(&lengths).1 * 100 / lengths.iter().sum::<usize>();
+                assert!(percent <= most_percent, "{percent}% of {packets} packets of {mtu} bytes");
+            }
+        }
     }
 }
