@@ -155,6 +155,7 @@ pub fn destroy<T>(address: usize, mut destroy: impl FnMut(&mut Host) -> Result<T
 unsafe extern "C-unwind" {
     fn recv(fd: c_int, buffer: *mut c_void, len: usize, flags: c_int) -> isize;
     fn pause() -> c_int;
+    fn sleep(seconds: u32) -> u32;
 }
 
 /// Waits for the next event in a queue, and returns what `convert` makes of it, or an errno. It has
@@ -169,16 +170,17 @@ pub fn wait_for_event<T: Copy>(
 ) -> std::result::Result<T, c_int> {
     // The libc crate declares the same symbols as never unwinding. Were they called by name, the
     // compiler could believe that, and a cancellation would abort the process.
-    let (recv, pause): (
+    let (recv, pause, sleep): (
         unsafe extern "C-unwind" fn(_, _, _, _) -> _,
         unsafe extern "C-unwind" fn() -> _,
-    ) = std::hint::black_box((recv, pause));
-    let mut slept = false;
+        unsafe extern "C-unwind" fn(_) -> _,
+    ) = std::hint::black_box((recv, pause, sleep));
+    let (mut slept, mut lingered) = (false, false);
     loop {
         let found = run_export(name, || {
             device()?.before_sleep(|host| match host.events.pop(queue) {
                 Some(queued) => convert(host, queued).map(Ok),
-                None if slept => Ok(Err(host.events.fd(queue).ok())),
+                None if slept || !lingered => Ok(Err(host.events.fd(queue).ok())),
                 None => Ok(Err(Some(host.events.fd(queue)?))),
             })?
         })?;
@@ -187,6 +189,14 @@ pub fn wait_for_event<T: Copy>(
             Ok(event) => return Ok(event),
             // SAFETY: the pointer is to `byte`, and the length is 1.
             Err(Some(fd)) => unsafe { recv(fd, (&raw mut byte).cast(), 1, libc::MSG_PEEK) },
+            // It was destroyed before this call. rping's event thread can lose that race while the main
+            // thread exits, and would turn the error into the exit code. So the error comes late.
+            Err(None) if !slept => {
+                // SAFETY: `sleep` takes no pointer.
+                unsafe { sleep(1) };
+                lingered = true;
+                continue;
+            }
             // The channel was destroyed while this thread slept on it. With the kernel it would
             // sleep on, and programs such as rping rely on that while they exit.
             // SAFETY: `pause` takes no arguments.

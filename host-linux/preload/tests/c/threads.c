@@ -129,6 +129,32 @@ static void an_exit_handler_can_fork(void) {
 }
 
 /* It counts wake-ups and not time, so a busy machine does not matter. */
+static void *exit_after_waiting(void *channel) {
+    struct ibv_cq *cq;
+    void *context;
+    _exit(ibv_get_cq_event(channel, &cq, &context) == -1 && errno == EBADF ? 3 : 4);
+}
+
+/* The exit code of a process whose main thread goes on for so long after it has destroyed a channel. */
+static int race_with_a_late_waiter(useconds_t main_thread) {
+    int status;
+    pthread_t thread;
+    pid_t child = fork();
+    if (!child) {
+        struct ibv_comp_channel *channel = ibv_create_comp_channel(open_end(0).channel->context);
+        void *late = channel;
+        CHECK(!ibv_destroy_comp_channel(channel) && !pthread_create(&thread, NULL, exit_after_waiting, late));
+        usleep(main_thread);
+        _exit(0);
+    }
+    CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
+    return WEXITSTATUS(status);
+}
+
+static void a_wait_on_a_destroyed_channel_fails_but_lets_the_program_exit_first(void) {
+    CHECK(race_with_a_late_waiter(20000) == 0 && race_with_a_late_waiter(10000000) == 3);
+}
+
 static void an_idle_program_is_never_woken(void) {
     struct end a = open_end(0), b = open_end(0);
     join(&a, &b, 7);
@@ -148,6 +174,7 @@ int main(int argc, char **argv) {
     CASE(a_forked_child_cannot_destroy_its_own_objects_by_naming_its_parents);
     CASE(a_crash_handler_runs_for_a_fault_on_the_progress_thread);
     CASE(an_exit_handler_can_fork);
+    CASE(a_wait_on_a_destroyed_channel_fails_but_lets_the_program_exit_first);
     CASE(an_idle_program_is_never_woken);
     return argc > 1;
 }
