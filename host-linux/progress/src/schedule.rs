@@ -8,8 +8,9 @@
 //! thread does that flush if no later call does.
 //!
 //! An application that polls for a completion and then spins on its memory needs the thread to watch.
-//! The socket is then *muted* from its post until that completion. Otherwise the ACK would wake the
-//! thread, which would preempt the very call that is about to take it, and wait for that call's lock.
+//! While it polls for the completion of a post, the socket is *muted*: EPOLLIN is turned off, so packets
+//! do not wake the thread. Otherwise the ACK would wake it, and it would preempt the call that is about
+//! to receive that ACK, and then wait for that call's lock.
 
 use crate::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::{Device, DeviceFailed, Kernel};
@@ -34,8 +35,10 @@ const IDLE_POLLS_BEFORE_YIELD: u32 = 256;
 const IDLE_POLLS_PER_FLUSH: u32 = 8;
 
 /// If the application stops polling without saying so, as one that spins on its memory does, its
-/// packets wait for the end of a standby or of a muted sleep. There is then no other for a backoff
-/// time. That doubles if it happens again within `BACKOFF_RESET` of the last backoff's end.
+/// packets wait for the end of a standby or of a muted sleep. Whichever it was is then not used
+/// for a backoff time.
+///
+/// That time doubles if it happens again within `BACKOFF_RESET` of the last backoff's end.
 const MIN_BACKOFF: Duration = Duration::from_millis(4);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
 const BACKOFF_RESET: Duration = Duration::from_millis(20);
