@@ -56,7 +56,9 @@ static void server_goes_on_after_daemon(uint32_t flags)
         _exit(0);
     }
     CHECK(read(ready[0], &(char){0}, 1) == 1 && !close(ready[0]) && !close(ready[1]));
-    call_once(connect_with(NULL));
+    struct end client = connect_with(NULL);
+    EXPECT(client, CONNECTED, OK);
+    call_once(client);
     reap(2);
 }
 

@@ -55,13 +55,16 @@ static void run_client(const char *address, rpc_gss_service_t service, int barri
 int main(int argc, char **argv)
 {
     const rpc_gss_service_t services[CLIENTS] = {rpcsec_gss_svc_none, rpcsec_gss_svc_integrity, rpcsec_gss_svc_privacy};
-    int barrier[2];
-    CHECK(argc == 2 && !pipe(barrier));
-    SVCXPRT *transport = nfsrdma_host_svc_create(argv[1], PORT, NULL);
-    CHECK(transport && svc_reg(transport, PROGRAM, 1, dispatch, NULL));
+    int barrier[2], listening[2];
+    CHECK(argc == 2 && !pipe(barrier) && !pipe(listening));
+    /* Under AddressSanitizer, a fork is only safe while the process has one thread. */
     for (int nth = 0; nth < CLIENTS; nth++)
-        if (!fork())
+        if (!fork()) {
+            CHECK(!close(listening[1]) && read(listening[0], &(char){0}, 1) == 0);
             run_client(argv[1], services[nth], barrier);
+        }
+    SVCXPRT *transport = nfsrdma_host_svc_create(argv[1], PORT, NULL);
+    CHECK(transport && svc_reg(transport, PROGRAM, 1, dispatch, NULL) && !close(listening[1]));
     CHECK(!close(barrier[1]) && rpc_gss_set_svc_name("nfs@localhost", "kerberos_v5", 0, PROGRAM, 1));
     svc_run();
     for (int nth = 0, status; nth < CLIENTS; nth++)
