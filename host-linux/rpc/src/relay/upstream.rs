@@ -138,7 +138,9 @@ impl Upstream {
                 bound.unwrap_or_else(|| Err(exhausted()))?;
             }
             Port::Avoiding(_) if source.is_some() => bind(0)?,
-            Port::Avoiding(_) => {}
+            // A port that `connect` chooses may be shared with other programs' connections, and then
+            // cannot be bound when the client comes back. It has to do only if no port is free.
+            Port::Avoiding(_) => _ = bind(0),
         }
         // SO_REUSEADDR lets a reconnecting client reuse the port while this one is in TIME_WAIT.
         socket.set_reuse_address(true)?;
