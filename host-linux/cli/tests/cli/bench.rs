@@ -27,7 +27,7 @@ fn with_no_server_it_uses_its_own_and_measures_the_ceiling() {
 #[test]
 fn it_runs_between_two_processes_and_records_packets() {
     let address = address();
-    let pcap = format!("{}/bench.pcap", env!("CARGO_TARGET_TMPDIR"));
+    let pcap = format!("{}/bench-{}.pcap", env!("CARGO_TARGET_TMPDIR"), std::process::id());
     let mut server = Daemon::start(&format!("bench --listen {address} --device soft"));
     server.logs("device=soft");
     server.logs("only loopback clients are accepted");

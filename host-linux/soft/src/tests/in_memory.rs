@@ -52,11 +52,14 @@ fn the_core_fills_two_batches_at_most_with_a_64_kib_write() {
         pair.write_and_read_back(1 << 20);
         for _ in 0..10 {
             wire.lock().unwrap().sends.clear();
+            let resent = pair.a.soft.core().counters().packets_resent;
             pair.post(Operation::Write, 0, 64 << 10);
             pair.a.drive();
+            // If the thread is descheduled after the send, a tail loss probe follows.
+            let probes = (pair.a.soft.core().counters().packets_resent - resent) as usize;
             let batches = wire.lock().unwrap().sends.concat();
-            assert_eq!(batches.iter().sum::<usize>(), (64 << 10) / mtu.bytes() as usize);
-            assert!(batches.len() <= 2, "{mtu:?}: {batches:?}");
+            assert_eq!(batches.iter().sum::<usize>() - probes, (64 << 10) / mtu.bytes() as usize);
+            assert!(batches.len() - probes <= 2, "{mtu:?}: {batches:?}");
             assert_eq!(pair.next_status(), Status::Success);
         }
     }
