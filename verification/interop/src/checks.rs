@@ -85,6 +85,8 @@ pub fn inline_solicited_and_fenced_messages_into_a_shared_receive_queue(
     let (old, new) = (b.fill(0, 100_000, 1), a.fill(200_000, 100_000, 2));
     a.send(1, (READ, 0), (0, 100_000), &[b.base, b.key]);
     a.send(2, (WRITE, SIGNALED | FENCE), (200_000, 100_000), &[b.base, b.key]);
+    // Linux 6.1's Soft-RoCE may leave a fenced WQE waiting until the next post: see docs/rxe.md.
+    a.send(3, (WRITE, 0), (0, 0), &[b.base, b.key]);
     a.expect(2, Success);
     assert_eq!((a.hash(0, 100_000), b.hash(0, 100_000)), (old, new));
 }
