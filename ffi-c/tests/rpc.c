@@ -1,11 +1,8 @@
 /* An RPC client on a channel of the caller's own, a server on our device, and the header codec. */
-#include "wire.h"
-#include <arpa/inet.h>
+#include "engines.h"
 
 enum { DATA = 200001, PADDED = 200004 };
 
-static nfsrdma_rpc *engines[2];
-static nfsrdma_qp qps[2];
 static uint32_t arena_key;
 static int exposed, exposures;
 
@@ -40,26 +37,6 @@ static void plan(void *context, const nfsrdma_procedure *procedure, const uint8_
 	REQUIRE(context == engines && procedure->program == 7 && len == 4 + PADDED && arguments[3] == DATA % 256);
 	REQUIRE(out->size == sizeof *out);
 	out->max_results = 4 + PADDED, out->argument = 0, out->result = DATA;
-}
-
-static uint32_t result(void *context, const nfsrdma_procedure *procedure, const uint8_t *results, size_t len, uint32_t nth)
-{
-	(void)context, (void)procedure, (void)results, (void)len;
-	return nth == 0 ? 0 : UINT32_MAX;
-}
-
-static nfsrdma_rpc_event await_message(int host, uint32_t kind)
-{
-	nfsrdma_rpc_event event = {.size = sizeof event};
-	nfsrdma_wc wc = {.size = sizeof wc};
-	for (int idle = 0; nfsrdma_rpc_poll(engines[host], &event) != NFSRDMA_OK;) {
-		REQUIRE(wire_step() || !idle++);
-		for (int i = 0; i < 2; i++)
-			while (nfsrdma_poll_cq(hosts[i].device, hosts[i].cq, &wc) == NFSRDMA_OK)
-				nfsrdma_rpc_complete(engines[i], wc.wr_id, wc.status, wc.byte_len);
-	}
-	REQUIRE(event.kind == kind && event.xid == 9);
-	return event;
 }
 
 static void call_and_reply(void)
