@@ -128,7 +128,6 @@ static void an_exit_handler_can_fork(void) {
     fork_and_wait();
 }
 
-/* It counts wake-ups and not time, so a busy machine does not matter. */
 static void *exit_after_waiting(void *channel) {
     struct ibv_cq *cq;
     void *context;
@@ -155,6 +154,7 @@ static void a_wait_on_a_destroyed_channel_fails_but_lets_the_program_exit_first(
     CHECK(race_with_a_late_waiter(20000) == 0 && race_with_a_late_waiter(10000000) == 3);
 }
 
+/* It counts wake-ups and not time, so a busy machine does not matter. */
 static void an_idle_program_is_never_woken(void) {
     struct end a = open_end(0), b = open_end(0);
     join(&a, &b, 7);

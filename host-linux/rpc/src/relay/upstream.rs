@@ -139,7 +139,7 @@ impl Upstream {
             }
             Port::Avoiding(_) if source.is_some() => bind(0)?,
             // A port that `connect` chooses may be shared with other programs' connections, and then
-            // cannot be bound when the client comes back. It has to do only if no port is free.
+            // cannot be bound when the client comes back. So `connect` chooses only if this fails.
             Port::Avoiding(_) => _ = bind(0),
         }
         // SO_REUSEADDR lets a reconnecting client reuse the port while this one is in TIME_WAIT.
